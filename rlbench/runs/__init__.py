@@ -1,0 +1,1 @@
+"""One run: its configuration, its folder, its provenance and its terminal output."""

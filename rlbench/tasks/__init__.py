@@ -1,0 +1,1 @@
+"""The tasks, each written once against the family protocol."""
