@@ -1,0 +1,135 @@
+"""Tell the rows of data from what people put among them: blank rows, repeated headers, comments, totals, footers."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rlbench.core.table_cells import CellError, Cells, among, filled, matches, replace, select, show
+from rlbench.core.table_files import fold
+from rlbench.core.types import BoolArray
+
+LONGEST_FOOTER = 30  # rows
+_TOTAL = r"(?i)(grand |sub-? ?)?totals?\b.*|.+ total:?|summe:?|gesamt\w*:?"
+_STATISTIC = r"(?i)(sum|mean|average|avg|median|count|std|sd|stdev|min|max|minimum|maximum|overall):?"
+_RULE = r"[-=+:|_ ]*[-=_]{3}[-=+:|_ ]*"
+_COMMENT = r"#\s*[^\s\d].*|#+"
+
+
+def data_rows(
+    header: Sequence[str], column: Callable[[int], Cells], used: Sequence[int], n_rows: int
+) -> tuple[BoolArray, dict[int, str]]:
+    """Return which rows hold data, and by row, the first cell of each other row that says anything.
+
+    Args:
+        header: The names of all the columns.
+        column: Gives the cells of a column by its position.
+        used: The positions of the columns that the caller needs.
+        n_rows: The length of each column.
+    """
+    leads = np.full(n_rows, -1)  # the position of each row's first cell that is not blank
+    suspect = np.zeros(n_rows, bool)
+    for position in range(len(header)):
+        if not (waiting := leads < 0).any():
+            break
+        starts_here = waiting & filled(column(position))
+        leads[starts_here] = position
+        suspect[starts_here] = matches(select(column(position), starts_here), f"({_TOTAL})|{_RULE}|{_COMMENT}")
+    rows = _Rows(header, column, used, keep=leads >= 0)
+    rows.drop_repeated_headers()
+    rows.drop_asides(np.flatnonzero(suspect & rows.keep).tolist(), leads)
+    rows.drop_footer()
+    return rows.keep, dict(sorted(rows.left_out.items()))
+
+
+class _Rows:
+    def __init__(
+        self, header: Sequence[str], column: Callable[[int], Cells], used: Sequence[int], keep: BoolArray
+    ) -> None:
+        self.header, self.column, self.used, self.keep = header, column, used, keep
+        self.blank = ~keep
+        self.left_out: dict[int, str] = {}
+
+    def cells(self, index: int, positions: Sequence[int]) -> list[str]:
+        return [self.column(position)[index].as_py() for position in positions]
+
+    def leave_out(self, index: int, text: str) -> None:
+        self.keep[index] = False
+        self.left_out[index] = text
+
+    def drop_repeated_headers(self) -> None:
+        """Joined files repeat their header. If it has changed, the rows below it cannot be read by the first."""
+        names = [self.header[position].lower() for position in self.used]
+        if not names:
+            return
+        everywhere = range(len(self.header))
+        first = pc.utf8_lower(self.column(self.used[0]))
+        for index in np.flatnonzero(among(first, [name.lower() for name in self.header if name])).tolist():
+            if list(map(fold, self.cells(index, self.used))) == list(map(fold, names)):
+                self.keep[index] = False
+            elif len(names) > 1 and set(map(fold, names)) <= set(map(fold, self.cells(index, everywhere))):
+                raise CellError(index, "the header is repeated with its columns in another order; put them in one")
+
+    def drop_asides(self, suspects: list[int], leads: np.ndarray) -> None:
+        """Drop rules, comments and totals, wherever they are. A word that is one of the table's labels is data."""
+        verdicts: dict[tuple[int, str], bool] = {}
+        for index in suspects:
+            position = int(leads[index])
+            (lead,), cells = self.cells(index, [position]), self.cells(index, self.used)
+            if re.fullmatch(_RULE, lead):
+                self.keep[index] = not all(re.fullmatch(f"({_RULE})?", cell) for cell in cells)
+            elif lead.startswith("#"):
+                others = [cell for cell in cells if cell and cell != lead]
+                if not others or (lead.startswith("# ") and not all(cells)):
+                    self.leave_out(index, lead)
+            else:
+                if (position, lead) not in verdicts:
+                    verdicts[position, lead] = self.is_total(lead, position, has_gaps=not all(cells))
+                if verdicts[position, lead]:
+                    self.leave_out(index, lead)
+
+    def is_total(self, lead: str, position: int, has_gaps: bool) -> bool:
+        if re.fullmatch(r"(?i)(grand |sub-? ?)totals?:?", lead):
+            return True
+        group = re.fullmatch(r"(?i)(.+) total:?|(?:sub-?)?total:? (?:for |of )?(.+)", lead)
+        if group and not among(self.column(position), [group[1] or group[2]]).any():
+            return False  # such as "Total knee replacement"
+        return has_gaps or self.count(lead, position) == 1
+
+    def count(self, text: str, position: int) -> int:
+        return sum(int(among(self.column(other), [text]).sum()) for other in {position, *self.used})
+
+    def drop_footer(self) -> None:
+        """Drop the last rows while they are statistics or remarks that start unlike any row of data."""
+        candidates = np.flatnonzero(self.keep)[1:][-LONGEST_FOOTER:].tolist()
+        gaps = np.flatnonzero(self.blank[: candidates[-1] if candidates else 0])
+        # Rows that follow a blank one at the very end are set apart, and may be remarks of several cells.
+        apart = gaps[-1] if len(gaps) and len(self.keep) - gaps[-1] <= LONGEST_FOOTER else len(self.keep)
+        for index in reversed(candidates):
+            cells = self.cells(index, self.used)
+            position = next(position for position in range(len(self.header)) if self.cells(index, [position])[0])
+            (lead,) = self.cells(index, [position])
+            if re.fullmatch(_STATISTIC, lead):
+                is_footer = self.count(lead, position) == 1
+            elif len(cells) > 1 and not all(cells) and re.search(r"[^\W\d]{2}|=", lead):
+                alone = not any(cell and cell != lead for cell in cells)
+                is_remark = (alone and bool(re.search(r"[\s:=]", lead))) or index > apart or ": " in lead + " "
+                is_footer = is_remark and self.is_strange(lead, position, index)
+            else:
+                is_footer = bool(re.match(r"(?i)(source|note)s?: ", lead)) and self.count(lead, position) == 1
+            if not is_footer:
+                return
+            self.leave_out(index, lead)
+
+    def is_strange(self, lead: str, position: int, index: int) -> bool:
+        """Whether no row above has this text, even with other digits: Patient 17 is at home below Patient 16."""
+        shape = re.sub(r"[0-9]+", "0", lead)
+        above = replace(self.column(position)[:index].unique(), r"\d+", "0")
+        return self.count(lead, position) == 1 and not among(above, [shape]).any()
+
+
+def describe(left_out: dict[int, str], first_row: int) -> str:
+    listed = [f"row {first_row + index} ({show(text)})" for index, text in list(left_out.items())[:3]]
+    more = f" and {len(left_out) - 3} more" if len(left_out) > 3 else ""
+    return f"left out as totals or remarks: {', '.join(listed)}{more}"
