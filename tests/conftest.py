@@ -1,7 +1,11 @@
 import os
 import shlex
+import shutil
+import subprocess
 import sys
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -43,3 +47,40 @@ def cli(workdir, capsys):
         return Outcome(code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def coin(workdir):
+    """The working directory, holding a user's own family: `env=coin` with `solver=guess`."""
+    shutil.copytree(Path(__file__).parent / "coin_family", workdir, dirs_exist_ok=True)
+    return workdir
+
+
+@pytest.fixture
+def shell(workdir):
+    """Start the installed command in a process group of its own: shell("env=coin").wait()."""
+    started = []
+
+    def start(line, **options):
+        command = [Path(sys.executable).with_name("rlbench"), *shlex.split(line)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, start_new_session=True, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def until():
+    """Wait for something that another process will bring about."""
+
+    def wait(condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.01)
+
+    return wait

@@ -10,6 +10,7 @@ from rlbench.core.protocol import Problem, Solver
 from rlbench.core.results import SILENT, Progress, Result
 from rlbench.core.streams import derive_seed
 from rlbench.runs.gate import Gate
+from rlbench.runs.process import seed_globals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,9 +36,11 @@ class Run:
     def policy(self, role: str = "policy") -> Any:
         """Make the policy of a role in `sources`, running its solver first if it has one."""
         source = self.sources[role]
-        if not isinstance(source, Solver):
-            return self.problem.policy(source)
-        policy, self.solved[role] = source.policy(self.problem, self.seed("solve"), self.report.unlogged())
+        if isinstance(source, Solver):
+            policy, self.solved[role] = source.policy(self.problem, self.seed("solve"), self.report.unlogged())
+        else:
+            policy = self.problem.policy(source)
+        seed_globals(self.seed(role))  # loading a model may have reseeded them
         return policy
 
 

@@ -1,0 +1,2 @@
+# Run the solver first, and act by its policy.
+_target_: rlbench.runs.policies.solved

@@ -1,0 +1,2 @@
+# Every valid action equally often.
+_target_: rlbench.core.protocol.Uniform

@@ -1,0 +1,2 @@
+# What knowing the true environment achieves.
+_by_family_: true

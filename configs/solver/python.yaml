@@ -1,0 +1,2 @@
+# Your own update, learner or loss.
+_by_family_: true

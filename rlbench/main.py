@@ -1,0 +1,107 @@
+"""The `rlbench` command: compose, dispatch, exit code."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from rlbench.core.errors import ConfigError, GateFailed, RunError
+from rlbench.core.version import VERSION
+from rlbench.runs import help as help_pages
+from rlbench.runs.build import bind, check_job
+from rlbench.runs.catalog import GROUPS, Catalog, user_catalog
+from rlbench.runs.config import storable
+from rlbench.runs.execute import describe
+from rlbench.runs.process import SIGNALS, kept_globals
+from rlbench.runs.single import run_single
+from rlbench.runs.stored import StoredRun
+from rlbench.runs.terminal import say
+from rlbench.runs.yaml_files import to_yaml
+from rlbench.sweeps.expand import expand
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}; settings are written key=value, see rlbench --help")
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("settings", nargs="*")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-cd", "--config-dir", action="append", type=Path, default=[])
+    parser.add_argument("-cn", "--config-name")
+    parser.add_argument("-h", "--help", action="store_true", default=not arguments)
+    for flag in ("--list", "--dry-run", "--version"):
+        parser.add_argument(flag, action="store_true")
+    return parser.parse_intermixed_args(arguments)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    with SIGNALS.watching():
+        try:
+            # Only the console script knows that its process has started no threads, and so may fork.
+            _dispatch(sys.argv[1:] if arguments is None else arguments, may_fork=arguments is None)
+        except BaseException as error:
+            with SIGNALS.held():
+                return _exit_code(error)
+    return 0
+
+
+def run_from_python(overrides: Sequence[str]) -> StoredRun:
+    if isinstance(overrides, str) or not all(isinstance(override, str) for override in overrides):
+        raise ConfigError('rlbench.run takes a list of strings, such as ["env=beach_bar", "env.n=10"]')
+    with SIGNALS.watching(), kept_globals():
+        return StoredRun(_dispatch(list(overrides) or ["task=solve"], may_fork=False))
+
+
+def _dispatch(arguments: Sequence[str], may_fork: bool) -> Path:
+    """Do what the arguments ask, and return the folder that holds the outcome."""
+    flags = _parse(arguments)
+    catalog, settings = user_catalog(flags.config_dir, flags.config_name, flags.settings)
+    if flags.version or flags.list or flags.help:
+        print(_information(flags, catalog, settings))
+        return Path()
+    sweep = expand(catalog, settings, flags.multirun)
+    job = sweep.jobs[0].config
+    if job["task"].get("_standalone_"):
+        standalone = bind("task", job["task"]).build()
+        standalone.write(job["out"] and Path(job["out"]).expanduser())
+        return Path(job["out"] or job["task"]["path"]).expanduser()
+    if flags.dry_run:
+        print("---\n".join(to_yaml(storable(check_job(each.config).config)) for each in sweep.jobs), end="")
+        return Path()
+    if sweep.is_single_local_run:
+        return run_single(job).folder
+    from rlbench.sweeps.sweep import run_sweep
+
+    return run_sweep(sweep, may_fork)
+
+
+def _information(flags: argparse.Namespace, catalog: Catalog, settings: Sequence[str]) -> str:
+    if flags.version:
+        return f"rlbench {VERSION}"
+    if flags.list:
+        return help_pages.listing(catalog)
+    choices = {key: name for key, _, name in (setting.partition("=") for setting in settings) if key in GROUPS}
+    return help_pages.parameter_help(catalog, choices) if choices else help_pages.usage(catalog)
+
+
+def _exit_code(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt) or SIGNALS.received:
+        say("interrupted")
+        return SIGNALS.exit_code
+    if isinstance(error, BrokenPipeError):  # `rlbench --list | head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    if not isinstance(error, ConfigError | RunError | GateFailed | OSError | MemoryError):
+        traceback.print_exception(error)
+    say(f"error: {error if isinstance(error, GateFailed | RunError) else describe(error)}")
+    return 2 if isinstance(error, ConfigError) else 3 if isinstance(error, GateFailed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

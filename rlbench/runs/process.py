@@ -1,0 +1,148 @@
+"""The process-wide state that a job depends on: signals, thread pools, global generators and the user's modules."""
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import random
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+import threadpoolctl
+
+from rlbench.core.streams import derive_seed
+from rlbench.runs.provenance import imported_by
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Signals:
+    """Turns Ctrl-C, SIGTERM and Slurm's warning (SIGUSR2) into KeyboardInterrupt, except while results are saved."""
+
+    received: int | None = None
+    _held = False
+    _last_raised = -1.0
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        self.received, self._last_raised = None, -1.0
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) if on_main_thread else ()
+        before = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        before, self._held = self._held, True
+        try:
+            yield
+        finally:
+            self._held = before
+
+    def check(self) -> None:
+        """Raise again for a signal whose exception was swallowed, as happens inside the compiler's callbacks."""
+        if self.received and not self._held:
+            raise KeyboardInterrupt
+
+    @property
+    def exit_code(self) -> int:
+        return 130 if self.received in (None, signal.SIGINT) else 143
+
+    def _handle(self, number: int, frame: object) -> None:
+        self.received = self.received or number
+        # A worker gets Ctrl-C and its pool's SIGTERM together; the second must not cut short the first's saving.
+        if not self._held and time.monotonic() > self._last_raised + 1:
+            self._last_raised = time.monotonic()
+            raise KeyboardInterrupt
+
+
+SIGNALS = Signals()
+
+
+@contextlib.contextmanager
+def limited_threads(count: int) -> Iterator[None]:
+    """Fix the threads of BLAS and torch, loaded yet or not: their sums round differently with each count."""
+    variables = {name: os.environ.get(name) for name in _THREAD_VARIABLES}
+    os.environ.update(dict.fromkeys(variables, str(count)))
+    with contextlib.ExitStack() as restore:
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
+        restore.enter_context(threadpoolctl.threadpool_limits(count, user_api="blas"))
+        restore.callback(_restore_variables, variables)
+        yield
+
+
+def _restore_variables(variables: Mapping[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = value
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the generators that users' code may draw from. rlbench's own draws never use them."""
+    derived = derive_seed(seed, "globals") % 2**32
+    random.seed(derived)
+    np.random.seed(derived)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        (torch.manual_seed if torch.cuda.is_initialized() else torch.default_generator.manual_seed)(derived)
+
+
+@contextlib.contextmanager
+def fresh_start(modules: Mapping[str, Path]) -> Iterator[None]:
+    """Run a job as a new process would, with the user's modules imported anew.
+
+    Otherwise a module's state would pass from job to job, and results would depend on the number of workers.
+    """
+    if any(path.split(".")[0] == "torch" for name, file in modules.items() for path in imported_by(name, file)):
+        importlib.import_module("torch")  # so that it is seeded before the module draws from it
+    if modules:
+        seed_globals(0)  # what a module draws while it is imported is part of the code, the same for every seed
+    new = [name for name, file in modules.items() if name not in sys.modules and file.is_relative_to(Path.cwd())]
+    # Python trusts bytecode of the same second and size, which would hide a quick edit that the hashes see.
+    writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, sys.dont_write_bytecode or bool(new)
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes_none
+        for name in new:
+            sys.modules.pop(name, None)
+
+
+@contextlib.contextmanager
+def captured_output(log: Path) -> Iterator[None]:
+    """Send all that the job prints, and the stack of a crash, to its log. An empty log is removed."""
+    with log.open("a", encoding="utf-8", buffering=1) as file, contextlib.ExitStack() as restore:
+        for descriptor in (1, 2):  # compiled code and child processes write here, past sys.stdout
+            original = os.dup(descriptor)
+            restore.callback(os.close, original)
+            restore.callback(os.dup2, original, descriptor)
+            os.dup2(file.fileno(), descriptor)
+        restore.enter_context(contextlib.redirect_stdout(file))
+        restore.enter_context(contextlib.redirect_stderr(file))
+        faulthandler.enable(2)
+        yield
+    if not log.stat().st_size:
+        log.unlink()
+
+
+@contextlib.contextmanager
+def kept_globals() -> Iterator[None]:
+    """Give a notebook its global generators back after a run has seeded them."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+        yield

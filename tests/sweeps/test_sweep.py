@@ -1,0 +1,177 @@
+import json
+import os
+import random
+import signal
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import rlbench
+
+pytestmark = pytest.mark.usefixtures("coin")
+SWEEP = "-m env=coin plot=false"
+
+
+def starts():
+    log = Path("started.log")
+    return log.read_text().split() if log.exists() else []
+
+
+def statuses(sweep):
+    return Counter(json.loads(file.read_text())["status"] for file in Path(sweep).glob("*/run.json"))
+
+
+def finish(process):
+    _, err = process.communicate()
+    return process.returncode, err
+
+
+def test_results_are_the_same_alone_with_one_worker_and_with_two(cli, shell):
+    line = f"{SWEEP} env.p=0.25,1 seed=range(3)"
+    assert cli(f"{line} launcher.workers=1 out=one").code == 0
+    assert finish(shell(f"{line} launcher.workers=2 out=two"))[0] == 0
+    alone = rlbench.run(["env=coin", "env.p=1", "seed=2", "plot=false"])
+
+    assert Path("one/results.csv").read_bytes() == Path("two/results.csv").read_bytes()
+    joined = rlbench.load("one")
+    assert list(joined.columns) == ["env.p", "seed", "metric", "value", "low", "high", "n", "guarantee"]
+    assert (
+        joined[(joined["env.p"] == 1) & (joined.seed == 2)]
+        .value.reset_index(drop=True)
+        .equals(rlbench.load(alone.folder).value)
+    )
+    assert set(joined[joined.metric == "jobs_seen"].value) == {1}
+
+
+def test_a_job_that_fails_or_dies_takes_no_other_with_it(shell):
+    line = f"{SWEEP} solver.trouble=die,bug,exit,null seed=0,1 launcher.workers=2 out=sweep"
+
+    code, err = finish(shell(line))
+
+    assert code == 1
+    assert statuses("sweep") == {"failed": 6, "ok": 2}
+    assert all(err.count(cause) == 2 for cause in ("SIGKILL", "ZeroDivisionError", "SystemExit"))
+    logs = [Path(line.split("log: ")[1]) for line in err.splitlines() if "log: " in line]
+    assert sum("1 / 0" in log.read_text() for log in logs) == 2
+    assert "2 already done, 6 to run" in finish(shell(line))[1]
+
+
+def test_a_mistake_in_any_job_is_found_before_any_runs(cli):
+    outcome = cli(f"{SWEEP} env.flips=1,2,abc out=sweep")
+
+    assert outcome.code == 2
+    assert "env.flips=abc" in outcome.err
+    assert not Path("sweep").exists()
+
+
+def test_only_what_is_missing_or_out_of_date_runs_again(shell, monkeypatch, cli):
+    def reruns(seeds="0,1"):
+        before = len(starts())
+        assert finish(shell(f"{SWEEP} env.path=a.txt,b.txt seed={seeds} out=sweep"))[0] == 0
+        return len(starts()) - before
+
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text("1")
+    Path("helper.py").write_text("X = 1")
+    Path("coin.py").write_text(Path("coin.py").read_text() + "import helper\n")
+    assert reruns() == 4
+    assert reruns("0,1,2") == 2
+    Path("a.txt").write_text("2")
+    next(Path("sweep").glob("*seed2*/policy.npz")).unlink()
+    assert reruns("0,1") == 2
+    Path("helper.py").write_text("X = 2")
+    assert reruns() == 4
+
+    assert "0 to run" in cli(f"{SWEEP} env.path=a.txt,b.txt seed=0,1 out=sweep").err
+    monkeypatch.setattr("rlbench.runs.execute.VERSION", "99")
+    assert "4 to run" in cli(f"{SWEEP} env.path=a.txt,b.txt seed=0,1 out=sweep").err
+
+
+def test_a_changed_saved_run_reruns_the_jobs_that_use_it(cli):
+    line = "-m task=sample policy=saved policy.run=solved plot=false out=sweep"
+    cli("env=coin plot=false out=solved")
+    cli(line)
+    cli("env=coin plot=false out=solved")
+    assert "0 to run" in cli(line).err
+
+    Path("coin.py").write_text(Path("coin.py").read_text().replace("problem.flips, problem.p", "problem.flips, 7"))
+    cli("env=coin plot=false out=solved")
+    inputs = json.loads(next(Path("sweep").glob("*/run.json")).read_text())["inputs"]
+    assert str(Path("solved/policy.npz").resolve()) in inputs
+    assert "1 to run" in cli(line).err
+
+
+def test_jobs_that_were_already_done_are_still_gated(cli):
+    line = f"{SWEEP} env.p=0.2,0.8 out=sweep"
+    cli(line)
+
+    outcome = cli(f"{line} require.metric=prize require.below=0.5")
+
+    assert (outcome.code, len(starts())) == (3, 2)
+    assert "env.p=0.8" in outcome.err
+    assert cli(f"{line} require.metric=prize require.below=0.9").code == 0
+
+
+def test_a_sweep_killed_at_random_moments_ends_as_an_undisturbed_one(shell, until):
+    line = f"{SWEEP} seed=range(40) solver.pause=0.005 launcher.workers=2"
+    finish(shell(f"{line} out=calm"))
+    rng, finished = random.Random(0), {}
+    for kill in (os.killpg, os.kill, os.killpg):
+        goal = len(starts()) + rng.randint(1, 6)
+        process = shell(f"{line} out=rough")
+        until(lambda goal=goal, process=process: len(starts()) >= goal or process.poll() is not None)
+        time.sleep(rng.random() * 0.02)
+        if process.poll() is None:
+            kill(process.pid, signal.SIGKILL)
+        process.communicate()
+        records = {file: file.read_text() for file in Path("rough").glob("*/run.json")}
+        finished = {file: text for file, text in records.items() if '"ok"' in text} | finished
+
+    assert finish(shell(f"{line} out=rough"))[0] == 0
+    assert Path("rough/results.csv").read_bytes() == Path("calm/results.csv").read_bytes()
+    assert finished
+    assert all(file.read_text() == text for file, text in finished.items())
+
+
+def test_two_identical_sweeps_at_once_run_each_job_once(shell):
+    processes = [shell(f"{SWEEP} seed=range(30) solver.pause=0.01 out=sweep") for _ in range(2)]
+
+    assert [finish(process)[0] for process in processes] == [0, 0]
+    assert statuses("sweep") == {"ok": 30}
+    assert len(starts()) == 30
+
+
+@pytest.mark.parametrize(("send", "number", "code"), [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGTERM, 143)])
+def test_a_signal_saves_the_running_jobs_and_starts_no_more(shell, until, send, number, code):
+    process = shell(f"{SWEEP} seed=range(6) solver.steps=1e4 solver.pause=0.1 launcher.workers=2 out=sweep")
+    until(lambda: len(list(Path("sweep").glob("*/metrics.jsonl"))) == 2)
+
+    send(process.pid, number)
+
+    assert finish(process)[0] == code
+    assert statuses("sweep") == {"interrupted": 2}
+    assert len(list(Path("sweep").glob("*/policy.npz"))) == 2
+
+
+def test_a_file_may_hold_a_sweep_and_the_command_line_narrows_it(cli):
+    sweep = 'hydra:\n  mode: MULTIRUN\n  sweeper:\n    params: {seed: range(5), env.p: "0.1,0.2"}\n'
+    Path("study.yaml").write_text(f"env: coin\nplot: false\n{sweep}")
+
+    assert cli("study.yaml seed=7 out=sweep").code == 0
+    assert statuses("sweep") == {"ok": 2}
+
+
+def test_pairs_that_do_not_apply_are_skipped_and_told(cli):
+    outcome = cli("-m env=coin,left_right solver=guess,fictitious_play --dry-run")
+    ran = cli("-m env=coin solver=guess,fictitious_play plot=false out=sweep")
+
+    assert outcome.out.count("_name_: solve") == 2
+    assert ran.code == 0
+    assert "Skipped 1: solver=fictitious_play does not apply to env=coin" in ran.err
+
+
+def test_a_sweep_does_not_move_into_a_folder_of_other_files(cli):
+    assert cli(f"{SWEEP} seed=0,1 out=env").code == 2
+    assert [path.name for path in Path("env").iterdir()] == ["coin.yaml"]
