@@ -9,6 +9,13 @@ run: .venv/.ok ## Set up, then solve the beach bar; or: make run ARGS="env=bandi
 test: .venv/.ok ## Run the tests
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
+test-cluster: .venv/.ok ## Run sweeps on a real one-node Slurm (as root, with Debian's Slurm packages)
+	tests/cluster/with_slurm.sh $(BIN)/pytest -q -m cluster tests/cluster
+
+experiments: .venv/.ok ## Rerun the shipped studies into outputs/experiments/
+	for file in configs/experiment/*.yaml; do name=$$(basename $$file .yaml); \
+	  $(BIN)/rlbench experiment=$$name out=outputs/experiments/$$name || exit; done
+
 lint: .venv/.ok ## Check style, types and the order of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,5 +35,5 @@ help: ## List these targets
 	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
-.PHONY: run test lint bench help
+.PHONY: run test test-cluster experiments lint bench help
 .NOTPARALLEL:

@@ -53,7 +53,7 @@ def parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
     written = inspect.getattr_static(function, "__init__") if isinstance(function, type) else function
     scope = getattr(inspect.unwrap(written), "__globals__", {})
-    hints = {}
+    hints: dict[str, Any] = {}
     for name, parameter in parameters(function).items():
         if parameter.annotation is parameter.empty:
             continue

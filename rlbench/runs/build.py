@@ -56,7 +56,8 @@ def bind(group: str, node: Config, device: str = "cpu") -> Bound:
     takes = [dict(list(parameters(function).items())[index:]) for index, function in enumerate(functions)]
     known = {name: parameter for accepted in takes for name, parameter in accepted.items()}
     _check_keys(group, node["_name_"], given, known)
-    calls, settings, paths = [], dict(node), []
+    calls, settings = [], dict(node)
+    paths: list[Path] = []
     for function, accepted in zip(functions, takes, strict=True):
         arguments = validate(function, {key: given[key] for key in accepted if key in given}, f"{group}.")
         for key, value in arguments.items():

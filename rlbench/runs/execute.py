@@ -152,15 +152,11 @@ def _work(task: Task, run: Run, folder: Path, stage: Stage, notes: list[str]) ->
 
 
 def _plot(task: Task, run: Run, result: Result, notes: list[str]) -> None:
-    import matplotlib
-    from matplotlib.figure import Figure
+    from rlbench.runs.figures import figure_into
 
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     try:
-        with matplotlib.rc_context(style), whole_file(run.folder / "plot.png", "wb") as file:
-            figure = Figure(figsize=(9, 4), layout="constrained")
+        with whole_file(run.folder / "plot.png", "wb") as file, figure_into(file, "png") as figure:
             task.plot(run, result, figure)
-            figure.savefig(file, format="png", dpi=130)
     except (ValueError, ArithmeticError, MemoryError) as error:  # the numbers are sound and saved; say what is not
         notes.append(f"plot.png could not be drawn: {describe(error)}")
 

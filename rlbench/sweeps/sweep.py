@@ -126,6 +126,8 @@ def _launch(
     bar.start("jobs", len(due))
     with terminal.live(stage), contextlib.closing(launcher.launch(assignments, may_fork)) as ended:
         for folder, cause in ended:
+            if cause is None and not due[folders[folder]].is_done_in(StoredRun(folder)):
+                cause = "its results are out of date; an input may have changed while the sweep ran"
             outcomes[folders[folder]] = cause
             failed += cause is not None
             bar.log(len(outcomes), {"failed": failed} if failed else {})

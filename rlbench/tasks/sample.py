@@ -41,7 +41,7 @@ class Tally:
     def result(self, solved: Result | None) -> Result:
         mean_reward = self.reward / self.episodes if self.episodes else np.nan
         metrics = {"episodes": Metric(self.episodes), "steps": Metric(self.steps), "sample_reward": Metric(mean_reward)}
-        return Result(metrics, solved and solved.policy, notes=solved.notes if solved else [], details=self)
+        return Result(metrics, solved.policy if solved else None, notes=solved.notes if solved else [], details=self)
 
 
 @dataclass(frozen=True)
