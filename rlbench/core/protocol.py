@@ -56,6 +56,10 @@ class Problem(ABC):
         """The family's own metrics. Without a default among them, `total_reward` is evaluated."""
         return {}
 
+    def return_bounds(self, gamma: float) -> tuple[float, float]:
+        """Bounds on the discounted sum of rewards, where they are tighter than reward and length bounds imply."""
+        return -np.inf, np.inf
+
     @abstractmethod
     def policy(self, source: Any) -> Any:
         """Make the family's kind of policy from a `Uniform`, a `Saved` or a `UserObject`."""
