@@ -1,0 +1,3 @@
+_family_: gym
+_tasks_: [sample, evaluate]
+_solver_: null

@@ -1,0 +1,231 @@
+"""One way to step many episodes at once, over separate copies and over each kind of vector environment."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from rlbench.core.errors import ConfigError
+from rlbench.core.types import BoolArray, FloatArray, IntArray
+from rlbench.evaluation.batches import info_row, row, snapshot, stack
+
+Outcome = tuple[FloatArray, BoolArray, BoolArray]  # rewards, terminated, truncated
+Seeds = Sequence[int] | None
+
+
+class Source(ABC):
+    """Slots that each hold a running episode."""
+
+    n: int
+    observation_space: gymnasium.Space[Any]  # of one slot
+    action_space: gymnasium.Space[Any]
+    seedable = False  # whether `restart` can seed each episode
+    delayed = False  # whether the step after an episode's last is a reset, which belongs to no episode
+
+    @abstractmethod
+    def reset(self, seeds: Seeds, wanted: int) -> None:
+        """Start an episode in the first `wanted` slots at least."""
+
+    @abstractmethod
+    def observe(self) -> Any:
+        """The batch of observations to act on."""
+
+    @abstractmethod
+    def step(self, actions: Any) -> Outcome:
+        """Step every slot."""
+
+    @abstractmethod
+    def info(self, slot: int) -> dict[str, Any]:
+        """The info that came with a slot's current observation."""
+
+    @abstractmethod
+    def record(self, ended: list[int], infos: bool) -> tuple[Any, Any]:
+        """Copy the last step's infos, for `info_row`, and the final observations of the `ended` slots, for `final`."""
+
+    def final(self, recorded: Any, slot: int) -> Any:
+        return recorded[slot]
+
+    def restart(self, slots: IntArray, seeds: Seeds) -> None:  # noqa: B027
+        """Start the next episode in slots whose episode has ended, unless the environment has done so itself."""
+
+    def retire(self, slots: IntArray) -> None:
+        """These slots' further episodes are not wanted."""
+        self.restart(slots, None)
+
+
+class Copies(Source):
+    """Separate environments, stepped directly: no vector environment's bookkeeping, and a seed for each episode."""
+
+    seedable = True
+
+    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+        self.envs, self.n = envs, len(envs)
+        self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+
+    def reset(self, seeds: Seeds, wanted: int) -> None:
+        self.steppers: list[Any] = [env.step for env in self.envs]
+        self.observations: list[Any] = [None] * self.n
+        self.infos: list[Any] = [None] * self.n
+        self.restart(np.arange(wanted), seeds)
+        # Idle slots keep the batch's width, and show a first observation: a policy need not know a terminal one.
+        self.standstill = (snapshot(self.observations[0]), 0.0, False, False, snapshot(self.infos[0]))
+        self.retire(np.arange(wanted, self.n))
+
+    def observe(self) -> Any:
+        return stack(self.observation_space, self.observations)
+
+    def step(self, actions: Any) -> Outcome:
+        if type(actions) is not np.ndarray:
+            actions = [row(self.action_space, actions, slot) for slot in range(self.n)]
+        steps = [step(action) for step, action in zip(self.steppers, actions, strict=True)]
+        observations, rewards, terminated, truncated, infos = zip(*steps, strict=True)
+        self.observations, self.infos = list(observations), list(infos)
+        return _flat(rewards, np.float64), _flat(terminated, np.bool_), _flat(truncated, np.bool_)
+
+    def info(self, slot: int) -> dict[str, Any]:
+        return self.infos[slot]
+
+    def record(self, ended: list[int], infos: bool) -> tuple[Any, Any]:
+        finals = {slot: snapshot(self.observations[slot]) for slot in ended}
+        return [snapshot(info) if info else None for info in self.infos] if infos else {}, finals
+
+    def restart(self, slots: IntArray, seeds: Seeds) -> None:
+        for i, slot in enumerate(slots.tolist()):
+            self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seeds[i] if seeds else None)
+
+    def retire(self, slots: IntArray) -> None:
+        for slot in slots.tolist():
+            self.observations[slot], *_, self.infos[slot] = self.standstill
+            self.steppers[slot] = lambda action: self.standstill
+
+
+def _flat(values: Sequence[Any], dtype: type) -> Any:
+    """One number a copy, also where an environment wraps its reward or a flag in an array."""
+    try:
+        return np.array(values, dtype).reshape(len(values))
+    except ValueError:
+        return np.array([np.asarray(value).item() for value in values], dtype)
+
+
+class Vector(Source):
+    """A Gymnasium vector environment in any autoreset mode."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], seedable: bool = False, seed: int | None = None) -> None:
+        self.env, self.n, self.first_seed = env, env.num_envs, seed
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        base = env.unwrapped
+        declared = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self.same_step = AutoresetMode(declared) == AutoresetMode.SAME_STEP
+        # Without shared memory, a worker that is reset still treats its next step as the pending autoreset.
+        self.stubborn = isinstance(base, AsyncVectorEnv) and not base.shared_memory
+        self.seedable = seedable and not self.stubborn
+        self.manual = self.seedable or AutoresetMode(declared) == AutoresetMode.DISABLED
+        self.delayed = not (self.manual or self.same_step)
+
+    def reset(self, seeds: Seeds, wanted: int) -> None:
+        if self.stubborn and self.delayed:
+            self._spend_pending_resets()
+        seed: Any = list(seeds) if seeds else self.first_seed
+        self.first_seed = None  # a later reset must not replay the same episodes
+        self.observations, self.infos = self.env.reset(seed=seed)
+        self.reset_infos: dict[int, Any] = {}
+
+    def _spend_pending_resets(self) -> None:
+        self.env.reset()
+        while np.logical_or(*self.env.step(self.env.action_space.sample())[2:4]).any():
+            pass
+
+    def observe(self) -> Any:
+        return self.observations
+
+    def step(self, actions: Any) -> Outcome:
+        self.observations, rewards, terminated, truncated, self.infos = self.env.step(actions)
+        self.reset_infos = {}
+        return np.asarray(rewards, np.float64), np.asarray(terminated, np.bool_), np.asarray(truncated, np.bool_)
+
+    def info(self, slot: int) -> dict[str, Any]:
+        return info_row(self.reset_infos.get(slot, self.infos), slot)
+
+    def record(self, ended: list[int], infos: bool) -> tuple[Any, Any]:
+        if not (self.same_step and ended):
+            return snapshot(self.infos) if infos else {}, snapshot(self.observations) if ended else None
+        rows = [snapshot(info_row(self.infos, slot)) for slot in range(self.n)]
+        finals = {slot: rows[slot].get("final_obs") for slot in ended}
+        for slot in ended:
+            rows[slot] = rows[slot].get("final_info", {})
+        return rows if infos else {}, finals
+
+    def final(self, recorded: Any, slot: int) -> Any:
+        return recorded[slot] if self.same_step else row(self.observation_space, recorded, slot)
+
+    def restart(self, slots: IntArray, seeds: Seeds) -> None:
+        if not self.manual:
+            return
+        mask = np.zeros(self.n, np.bool_)
+        mask[slots] = True
+        by_slot = dict(zip(slots.tolist(), seeds, strict=True)) if seeds else {}
+        seed: Any = [by_slot.get(slot) for slot in range(self.n)] if seeds else None
+        self.observations, infos = self.env.reset(seed=seed, options={"reset_mask": mask})
+        self.reset_infos.update(dict.fromkeys(slots.tolist(), infos))
+
+
+class Baselines(Source):
+    """A Stable-Baselines3 `VecEnv`. It resets in the same step, and cannot show an end that is both kinds at once."""
+
+    def __init__(self, env: Any, seedable: bool = False) -> None:
+        self.env, self.n, self.seedable = env, env.num_envs, seedable
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+
+    def reset(self, seeds: Seeds, wanted: int) -> None:
+        self.observations, self.infos = self.env.reset(), [{}] * self.n
+        self.restart(np.arange(self.n), seeds)
+
+    def observe(self) -> Any:
+        return self.observations
+
+    def step(self, actions: Any) -> Outcome:
+        self.observations, rewards, done, self.infos = self.env.step(actions)
+        truncated = done & np.array([info.get("TimeLimit.truncated", False) for info in self.infos], np.bool_)
+        return np.asarray(rewards, np.float64), done & ~truncated, truncated
+
+    def info(self, slot: int) -> dict[str, Any]:
+        return self.infos[slot]
+
+    def record(self, ended: list[int], infos: bool) -> tuple[Any, Any]:
+        finals = {slot: snapshot(self.infos[slot].get("terminal_observation")) for slot in ended}
+        return snapshot(list(self.infos)) if infos else {}, finals
+
+    def restart(self, slots: IntArray, seeds: Seeds) -> None:
+        if not seeds:
+            return
+        rows = [row(self.observation_space, self.observations, slot) for slot in range(self.n)]
+        for slot, seed in zip(slots.tolist(), seeds, strict=True):
+            rows[slot] = self.env.env_method("reset", seed=seed, indices=slot)[0][0]
+        self.observations = stack(self.observation_space, rows)
+
+
+def baselines_class(name: str) -> Any:
+    """A class of Stable-Baselines3's `vec_env`, for `isinstance`. Nothing is one before the user has imported it."""
+    return getattr(sys.modules.get("stable_baselines3.common.vec_env"), name, ())
+
+
+def as_source(env: Any, seed: int | None = None) -> Source:
+    """Choose how to step `env`. With a `seed`, episodes are seeded one by one where that is possible."""
+    if isinstance(env, gymnasium.Env):
+        return Copies([env])
+    if type(env) in (SyncVectorEnv, baselines_class("DummyVecEnv")):
+        return Copies(env.envs)
+    if isinstance(env, VectorEnv):
+        return Vector(env, seedable=seed is not None and type(env) is AsyncVectorEnv, seed=seed)
+    if isinstance(env, baselines_class("VecEnv")):
+        if seed is not None:
+            env.seed(seed)
+        return Baselines(env, seedable=seed is not None and type(env) is baselines_class("SubprocVecEnv"))
+    raise ConfigError(
+        "env must be a Gymnasium environment or vector environment, a Stable-Baselines3 VecEnv, "
+        f"or a list of them, got {env!r:.60}"
+    )

@@ -1,0 +1,180 @@
+"""`env=gym`: a Gymnasium environment as tasks see it."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import gymnasium
+import numpy as np
+import pydantic
+
+from rlbench.core.episodes import Detail, Episodes
+from rlbench.core.errors import ConfigError, NotApplicable
+from rlbench.core.imports import UserObject
+from rlbench.core.memory import require_memory
+from rlbench.core.protocol import Problem, Uniform
+from rlbench.core.streams import derive_seed
+from rlbench.core.types import IntArray, PositiveInt
+from rlbench.core.validation import checked
+from rlbench.evaluation.collector import STEP_LIMIT, EpisodeSeeds, collect
+from rlbench.evaluation.env_bounds import env_bounds
+from rlbench.evaluation.envs import has_statistics, learning_wrappers
+from rlbench.evaluation.sources import Copies, Source, Vector
+from rlbench.gym.making import make_env, read_wrapper
+from rlbench.gym.policy import Policy, mask_reader, uniform_policy
+from rlbench.gym.randomness import with_own_globals
+from rlbench.gym.sb3 import Sb3Model
+from rlbench.gym.tables import trajectory_table
+from rlbench.gym.user_policy import user_policy
+
+Bound = Annotated[float, pydantic.AllowInfNan()] | None
+
+COPIES, NATIVE_COPIES = 32, 1024
+UNTIMED_COPIES = 8  # few, so that an episode that never ends is noticed within seconds
+COPY_BYTES, NATIVE_COPY_BYTES = 20_000, 500  # the least that one takes
+# Steps that an evaluation may take by default, were every episode to last until the time limit.
+CHEAP_STEPS, COSTLY_STEPS = 10**7, 10**6
+_CHEAP_MODULES = ("gymnasium.envs.toy_text", "gymnasium.envs.classic_control")
+
+
+class GymProblem(Problem):
+    """Copies of one environment. Episode k is reset with a seed made from the run's seed and k."""
+
+    @checked
+    def __init__(
+        self,
+        id: str,
+        kwargs: dict[str, Any] | None = None,
+        wrappers: Sequence[str | dict[str, Any]] = (),
+        max_episode_steps: PositiveInt | None = None,
+        reward_bounds: tuple[Bound, Bound] | None = None,
+        num_envs: PositiveInt | None = None,
+        native: bool = False,
+        step_limit: PositiveInt = STEP_LIMIT,
+    ) -> None:
+        self.id, self.kwargs, self.native = id, dict(kwargs or {}), native
+        if max_episode_steps and self.kwargs.setdefault("max_episode_steps", max_episode_steps) != max_episode_steps:
+            raise ConfigError("env.max_episode_steps and env.kwargs.max_episode_steps differ; give one of them")
+        self.wrappers = [read_wrapper(entry, f"env.wrappers[{i}]") for i, entry in enumerate(wrappers)]
+        notes: list[str] = []
+        with contextlib.closing(self._make(notes)) as env:
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.bounds = env_bounds(env)
+            cheap = type(env.unwrapped).__module__.startswith(_CHEAP_MODULES)
+            if native:
+                _require_native(env, bool(wrappers))
+        if reward_bounds is not None:
+            declared = _as_range(reward_bounds)
+            self.bounds = replace(self.bounds, running=declared, final=declared)
+        self.notes = notes
+        self.reward_bounds, self.length_bounds = self.bounds.reward_bounds, self.bounds.length_bounds
+
+        timed = math.isfinite(self.bounds.longest)
+        self.step_limit = max(step_limit, int(self.bounds.longest)) if timed else step_limit
+        self.num_envs = num_envs or (NATIVE_COPIES if native else COPIES if timed else UNTIMED_COPIES)
+        copy_bytes = NATIVE_COPY_BYTES if native else COPY_BYTES
+        require_memory(self.num_envs * copy_bytes, f"env.num_envs={self.num_envs}", "use fewer copies")
+        steps = (CHEAP_STEPS if cheap else COSTLY_STEPS) * (10 if native else 1)
+        self.episode_limit = int(np.clip(steps // self.bounds.longest, 1000, 100_000)) if timed else 1000
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        return {
+            "family": "gym",
+            "observation_space": str(self.observation_space),
+            "action_space": str(self.action_space),
+        }
+
+    def return_bounds(self, gamma: float) -> tuple[float, float]:
+        return self.bounds.return_bounds(gamma)
+
+    def episode_seed(self, seed: int, episode: int) -> int | None:
+        """The seed with which an episode is reset."""
+        return None if self.native else EpisodeSeeds(seed)(episode)
+
+    def policy(self, source: Any) -> Policy:
+        with contextlib.closing(self._make()) as env:
+            if isinstance(source, UserObject):
+                policy = user_policy(source, env)
+            elif isinstance(source, Uniform):
+                policy = uniform_policy(env.action_space, mask_reader(env, env.reset(seed=0)[1]))
+            elif isinstance(source, Sb3Model):
+                policy = source.policy(env, mask_reader(env, env.reset(seed=0)[1]))
+            else:
+                raise NotApplicable("env=gym takes policy=uniform, policy=python or policy=sb3")
+        return policy
+
+    def episodes(self, policy: Policy, seed: int, limit: int | None, detail: Detail) -> Iterator[Episodes]:
+        for batch in self._play(policy, seed, 0, limit, detail):
+            yield self._with_table(batch, detail)
+
+    def rollout(self, policy: Policy, ids: IntArray, seed: int, detail: Detail) -> Episodes:
+        batches = list(self._play(policy, seed, int(ids[0]), len(ids), detail))
+        columns = ("ids", "lengths", "final_rewards", "terminated", "truncated")
+        joined = Episodes(
+            **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in columns},
+            returns={gamma: np.concatenate([b.returns[gamma] for b in batches]) for gamma in batches[0].returns},
+            trajectories=[trajectory for batch in batches for trajectory in batch.trajectories or ()] or None,
+        )
+        return self._with_table(joined, detail)
+
+    def _with_table(self, batch: Episodes, detail: Detail) -> Episodes:
+        if not detail.tables:
+            return batch
+        return replace(
+            batch, tables={"trajectories": trajectory_table(batch, self.observation_space, self.action_space)}
+        )
+
+    def _play(self, policy: Policy, seed: int, first: int, limit: int | None, detail: Detail) -> Iterator[Episodes]:
+        n = min(self.num_envs, limit or self.num_envs)
+        with contextlib.ExitStack() as opened:
+            source: Source
+            if self.native and not policy.alone:
+                env = opened.enter_context(contextlib.closing(self._make_native(n)))
+                source = Vector(env, seed=derive_seed(seed, "native", first) % 2**31)
+            else:
+                copies = range(1 if policy.alone else n)
+                source = Copies([opened.enter_context(contextlib.closing(self._make(check=not i))) for i in copies])
+            stream = collect(
+                [(source, policy.actor(source, seed))],
+                detail,
+                first=first,
+                limit=limit,
+                seed=seed,
+                step_limit=self.step_limit,
+                remedy="set env.max_episode_steps to cut episodes off, or raise env.step_limit",
+            )
+            opened.callback(stream.close)
+            yield from with_own_globals(stream, derive_seed(seed, "globals", first)) if policy.alone else stream
+
+    def _make(self, notes: list[str] | None = None, check: bool = True) -> gymnasium.Env[Any, Any]:
+        """One copy, frozen: a wrapper that learns would make each episode depend on those before it."""
+        env = make_env(self.id, self.kwargs if check else {"disable_env_checker": True} | self.kwargs, self.wrappers)
+        for wrapper in learning_wrappers(env):
+            wrapper.update_running_mean = False
+            if notes is not None and not has_statistics(wrapper):
+                notes.append(
+                    f"{type(wrapper).__name__} is frozen without statistics, so it normalises nothing; "
+                    "load those from training in a wrapper of your own, or use policy.vecnormalize."
+                )
+        return env
+
+    def _make_native(self, n: int) -> gymnasium.vector.VectorEnv[Any, Any, Any]:
+        return gymnasium.make_vec(self.id, n, vectorization_mode="vector_entry_point", **self.kwargs)
+
+
+def _require_native(env: gymnasium.Env[Any, Any], wrapped: bool) -> None:
+    spec = env.unwrapped.spec
+    if spec is None or spec.vector_entry_point is None:
+        raise ConfigError(f"env.native=true: {spec and spec.id} registers no vector_entry_point; remove env.native")
+    if wrapped:
+        raise ConfigError("env.wrappers wrap single copies, which env.native=true does not make; remove one of the two")
+
+
+def _as_range(bounds: tuple[float | None, float | None]) -> tuple[float, float]:
+    low, high = -math.inf if bounds[0] is None else bounds[0], math.inf if bounds[1] is None else bounds[1]
+    if not low <= high or low == math.inf or high == -math.inf:
+        raise ConfigError(f"env.reward_bounds must be [least, most] for the reward of one step, got {list(bounds)}")
+    return low, high

@@ -1,0 +1,87 @@
+"""Random numbers for policies that belong to an episode, whichever copy plays it and whatever runs beside it."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Generator, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rlbench.core.streams import derive_seed
+from rlbench.core.types import FloatArray, IntArray
+
+T = TypeVar("T")
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class EpisodeNoise:
+    """A SplitMix64 stream for the episode in each slot, all drawn in one array operation."""
+
+    def __init__(self, seed: int, n: int) -> None:
+        self.key = np.uint64(derive_seed(seed, "policy"))
+        self.states = np.zeros(n, np.uint64)
+
+    def begin(self, slots: IntArray, ids: IntArray) -> None:
+        self.states[slots] = _mix(self.key + ids.astype(np.uint64) * _GOLDEN)
+
+    def uniform(self, size: int) -> FloatArray:
+        """(slots, size) numbers strictly between 0 and 1."""
+        counters = self.states[:, None] + np.arange(1, size + 1, dtype=np.uint64) * _GOLDEN
+        self.states = counters[:, -1].copy()
+        return ((_mix(counters) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+def _mix(z: np.ndarray) -> np.ndarray:
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+def choose(weights: np.ndarray, uniforms: FloatArray) -> IntArray:
+    """Draw an index from each row of (n, k) weights; 0 where a row is all zero."""
+    cumulative = np.cumsum(weights, axis=1, dtype=np.float64)
+    return (cumulative < uniforms[:, None] * cumulative[:, -1:]).sum(axis=1)
+
+
+def global_states() -> list[Any]:
+    """The states of Python's, NumPy's and, if it is in use, torch's global generators; comparable with `==`."""
+    name, key, *rest = np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    return [random.getstate(), (name, list(key), *rest), torch and torch.get_rng_state().tolist()]
+
+
+def _set_global_states(states: list[Any]) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])  # noqa: NPY002
+    if states[2]:
+        torch = sys.modules["torch"]
+        torch.set_rng_state(torch.tensor(states[2], dtype=torch.uint8))
+
+
+@contextlib.contextmanager
+def globals_restored() -> Iterator[None]:
+    """Undo whatever the block does to the global generators."""
+    states = global_states()
+    try:
+        yield
+    finally:
+        _set_global_states(states)
+
+
+def with_own_globals(stream: Iterator[T], seed: int) -> Generator[T, None, None]:
+    """Run a stream on global generators of its own, which other code cannot advance between its items."""
+    with globals_restored():
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
+        states = global_states()
+    while True:
+        with globals_restored():
+            _set_global_states(states)
+            item = next(stream, None)
+            states = global_states()
+        if item is None:
+            return
+        yield item
