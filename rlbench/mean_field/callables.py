@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rlbench.core.compiled import compiled
 from rlbench.core.errors import ConfigError
+from rlbench.core.jit import kernel
 from rlbench.core.types import FloatArray, IntArray
 from rlbench.mean_field.arrays import SUM_TOLERANCE, Array, is_tensor, namespace, position, real_array, to_numpy
 from rlbench.mean_field.definition import Definition, Successors, Time
@@ -46,10 +46,10 @@ class UserFunctions:
             return self._kernel(t, self._argument(L, batch=()))
         return _stack([self._kernel(*step) for step in zip(_times(t, L), self._argument(L), strict=True)], L)
 
-    def sparse(self, kernel: Successors, when: str = "") -> Successors:
+    def sparse(self, given: Successors, when: str = "") -> Successors:
         """Check a user's successor lists, and return them as (K, n, m) arrays."""
-        states = real_array(kernel.states, "Successors.states")
-        chances = real_array(kernel.probabilities, "Successors.probabilities")
+        states = real_array(given.states, "Successors.states")
+        chances = real_array(given.probabilities, "Successors.probabilities")
         try:
             shape = np.broadcast_shapes(states.shape, chances.shape, (1, *self.shape))
         except ValueError:
@@ -137,14 +137,14 @@ def _times(t: Time, L: Array) -> list[int]:
 def _stack(kernels: list[Successors], L: Array) -> Successors:
     """Join kernels along the leading axes of L, padding shorter lists with successors of probability 0."""
     xp: Any = namespace(L)
-    shape = (max(len(kernel.states) for kernel in kernels), *L.shape[-2:])
+    shape = (max(len(step.states) for step in kernels), *L.shape[-2:])
     states, chances = np.zeros((len(kernels), *shape), np.int64), xp.zeros((len(kernels), *shape), dtype=xp.float64)
-    for i, kernel in enumerate(kernels):
-        states[i, : len(kernel.states)], chances[i, : len(kernel.states)] = kernel
+    for i, step in enumerate(kernels):
+        states[i, : len(step.states)], chances[i, : len(step.states)] = step
     return Successors(states.reshape(*L.shape[:-2], *shape), chances.reshape(*L.shape[:-2], *shape))
 
 
-@compiled
+@kernel
 def _rescale(chances: FloatArray) -> int:
     """Make each list of probabilities sum to 1 exactly. Return the first flat (s, a) that is far from it, or −1."""
     K, n, m = chances.shape
@@ -160,7 +160,7 @@ def _rescale(chances: FloatArray) -> int:
     return -1
 
 
-@compiled
+@kernel
 def _successor_lists(matrix: np.ndarray) -> tuple[IntArray, FloatArray, int]:
     """Keep only the non-zero entries of an (n, n, m) kernel, and rescale them."""
     _, n, m = matrix.shape
