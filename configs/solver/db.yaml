@@ -1,0 +1,6 @@
+# Train a GFlowNet by detailed balance.
+defaults:
+  - family/dag_training@_here_
+  - _self_
+_adapter_: rlbench.dag.solvers.db
+backward: learned  # the backward policy: learned, uniform or max_entropy

@@ -1,0 +1,1 @@
+_family_: dag

@@ -1,0 +1,117 @@
+"""The picture of a solved graph: its flows or its maps, and the learning curve."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rlbench.core.types import FloatArray
+from rlbench.dag import exact
+from rlbench.dag.graph import Graph
+from rlbench.dag.grid import Grid
+from rlbench.dag.solvers import Outcome
+
+MOST_STATES_DRAWN = 40
+MOST_EDGES_DRAWN = 200
+MOST_EDGES_LABELLED = 24
+MOST_BARS = 30
+MOST_POINTS = 5000
+CURVES = {"l1": "L1", "kl": "KL(target ‖ learned)", "log_z_error": "log Z error"}
+
+
+def draw(figure: Figure, graph: Graph, outcome: Outcome) -> None:
+    log_visits = exact.log_visits(graph, outcome.log_policy)
+    reached = np.exp(log_visits[graph.terminals] + outcome.log_policy[graph.stop_edges])
+    target, name = np.exp(exact.log_target(graph)), "learned" if outcome.history else "exact policy"
+    maps = isinstance(graph, Grid) and graph.D > 1
+    network = not maps and graph.n_states <= MOST_STATES_DRAWN and graph.n_edges <= MOST_EDGES_DRAWN
+    widths = ([1, 1.15] if maps else [max(1.5, graph.longest / 6), 1] if network else [1.2]) + [1.2] * bool(
+        outcome.history
+    )
+    figure.set_size_inches(min(4.2 * sum(widths), 22), 4.4)
+    panels = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
+    if isinstance(graph, Grid) and maps:
+        _maps(panels[:2], graph, {name: reached, "target R / Z": target})
+    else:
+        if network:
+            _flows(panels[0], graph, np.exp(log_visits[graph.origins] + outcome.log_policy), outcome.log_z)
+        _distribution(panels[int(network)], graph, reached, target, name)
+    if outcome.history:
+        _learning_curve(panels[-1], outcome.history, int(graph.modes().max()) + 1)
+
+
+def _layout(graph: Graph) -> FloatArray:
+    """A column for each depth, in which states are sorted by the mean height of their parents."""
+    places = np.zeros((graph.n_states, 2))
+    for depth in range(1, graph.longest):
+        column = np.flatnonzero(graph.depths[:-1] == depth)
+        pull = [places[graph.origins[graph.targets == state], 1].mean() for state in column]
+        places[column, 0] = depth
+        places[column[np.argsort(np.negative(pull), kind="stable")], 1] = (len(column) - 1) / 2 - np.arange(len(column))
+    return places
+
+
+def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
+    """Edges as wide as their flows. The flow that stops at a state is written under it."""
+    scale, unit = (np.exp(log_z), f"Z = {np.exp(log_z):.4g}") if abs(log_z) < 9 else (1.0, "shares of Z")
+    places, moves = _layout(graph), np.flatnonzero(graph.targets != graph.sink)
+    size = 22 if graph.n_states <= 16 else 16
+    for edge in moves:
+        start, end = places[graph.origins[edge]], places[graph.targets[edge]]
+        bend = 0.0 if end[0] - start[0] == 1 else 0.2 if start[1] + end[1] < 0 else -0.2
+        arrow = {"arrowstyle": "-|>", "color": "C0", "alpha": 0.6, "lw": 0.4 + 6 * shares[edge], "joinstyle": "miter"}
+        arrow |= {"shrinkA": size / 2, "shrinkB": size / 2 + 1, "connectionstyle": f"arc3,rad={bend}"}
+        axes.annotate("", end, start, arrowprops=arrow, zorder=1)
+        if len(moves) <= MOST_EDGES_LABELLED:
+            backing = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.8}
+            middle = (start + end) / 2 - np.array([0, 0.1 * bend * (end[0] - start[0])]) * np.ptp(places[:, 1])
+            axes.text(*middle, f"{scale * shares[edge]:.3g}", size=8, ha="center", va="center", bbox=backing)
+    colours = np.where(graph.terminal_ranks >= 0, "#ffd9a8", "white").tolist()
+    axes.scatter(*places.T, s=size**2, c=colours, edgecolors="0.3", zorder=2)
+    for label, place in zip(graph.labels, places, strict=True):
+        axes.text(*place, _short(label), size=8, ha="center", va="center", zorder=3)
+    for state, edge in zip(graph.terminals, graph.stop_edges, strict=True):
+        text, below = f"{scale * shares[edge]:.3g}", (0, -size / 2 - 9)
+        axes.annotate(text, places[state], below, textcoords="offset points", size=8, ha="center", color="#a85400")
+    axes.set(title=f"flows ({unit}); orange states terminate", xmargin=0.07, ymargin=0.2)
+    axes.set_axis_off()
+
+
+def _short(label: object) -> str:
+    return str(label) if len(str(label)) <= 12 else f"{label!s:.11}…"
+
+
+def _distribution(axes: Axes, graph: Graph, reached: FloatArray, target: FloatArray, name: str) -> None:
+    if len(target) <= MOST_BARS:
+        names, positions = [_short(label) for label in graph.names(graph.terminals)], np.arange(len(target))
+        axes.bar(positions - 0.2, reached, 0.4, label=name)
+        axes.bar(positions + 0.2, target, 0.4, label="target R / Z")
+        axes.set_xticks(positions, names, rotation=90 if sum(map(len, names)) > 24 else 0)
+        axes.set(xlabel="terminating state", ylabel="probability", ymargin=0.2)
+        axes.legend(ncols=2, loc="upper center")
+        return
+    shown = np.argsort(target)[np.linspace(0, len(target) - 1, min(len(target), MOST_POINTS)).astype(int)]
+    shown = shown[target[shown] > 0]
+    axes.plot(target[shown], target[shown], color="0.7", lw=1)
+    axes.scatter(target[shown], np.maximum(reached[shown], target[shown] * 1e-12), s=6, zorder=2)
+    axes.set(xscale="log", yscale="log", xlabel="target R / Z", ylabel=name, title="terminating states")
+
+
+def _maps(panels: Sequence[Axes], grid: Grid, distributions: dict[str, FloatArray]) -> None:
+    planes = {name: values.reshape(grid.H, grid.H, -1).sum(axis=2) for name, values in distributions.items()}
+    highest = max(plane.max() for plane in planes.values())
+    for axes, (name, plane) in zip(panels, planes.items(), strict=True):
+        image = axes.imshow(plane.T, origin="lower", vmin=0, vmax=highest)
+        axes.set(title=name + (", other axes summed" if grid.D > 2 else ""), xlabel="x₀", ylabel="x₁")
+        axes.locator_params(integer=True)
+    panels[-1].figure.colorbar(image, ax=panels[-1], label="probability", shrink=0.8)
+
+
+def _learning_curve(axes: Axes, history: Sequence[dict[str, float]], n_modes: int) -> None:
+    steps = [point["steps"] for point in history]
+    for metric, label in CURVES.items():
+        axes.plot(steps, np.maximum([point[metric] for point in history], 1e-9), label=label)
+    axes.set(yscale="log", xlabel="training step", ylabel="exact error")
+    axes.set_title(f"{history[-1]['modes_found']} of {n_modes} modes found" if n_modes else "")
+    axes.legend()

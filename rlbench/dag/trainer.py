@@ -1,0 +1,212 @@
+"""Train a GFlowNet, and measure its exact error as it goes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlbench.core.devices import torch_device
+from rlbench.core.errors import ConfigError, RunError, suggest
+from rlbench.core.memory import require_memory
+from rlbench.core.results import SILENT, Progress
+from rlbench.core.streams import generator
+from rlbench.core.types import FloatArray, IntArray
+from rlbench.dag import exact
+from rlbench.dag.batch import Batch
+from rlbench.dag.graph import Graph, graph_of
+from rlbench.dag.losses import LOSSES, Loss, log_z_estimates
+from rlbench.dag.models import MLP, Model, Table
+from rlbench.dag.policies import plain_states
+from rlbench.dag.replay import Replay
+from rlbench.dag.sampler import draw_trajectories
+from rlbench.dag.settings import LEARNING_RATES, Training
+
+STATES_EVALUATED_A_STEP = 200  # spacing evaluations by this keeps their cost well below that of training
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A learned policy by edge, its metrics, and the same metrics at earlier steps."""
+
+    log_policy: FloatArray
+    metrics: dict[str, float]
+    history: list[dict[str, float]]
+
+
+class Adam:
+    """Torch's fused Adam without `torch.optim`, whose import takes a second and whose wrappers cost more than a table."""
+
+    def __init__(self, parameters: list[torch.Tensor], lr: float):
+        self.parameters, self.lr = parameters, lr
+        self.moments = [[torch.zeros_like(parameter) for parameter in parameters] for _ in range(2)]
+        self.count = parameters[0].new_zeros(())
+
+    @torch.no_grad()
+    def step(self, gradients: list[torch.Tensor], scale: float) -> None:
+        self.count += 1
+        first, second = self.moments
+        torch._fused_adam_(
+            *(self.parameters, gradients, first, second, [], [self.count] * len(gradients)),
+            **{"lr": self.lr * scale, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "eps": 1e-8},
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+class Trainer:
+    """Minimise a loss, given by name or as a function of a `Batch`. The other keywords are those of `Training`.
+
+    `potential` is φ for `fl_db`: an array by state, or a function of a state.
+    """
+
+    def __init__(
+        self, environment: Any, loss: str | Loss = "tb", seed: int = 0, potential: Any = None, **settings: Any
+    ):
+        self.graph = graph = graph_of(environment)
+        self.settings = config = Training(**settings)
+        if not callable(loss) and loss not in LOSSES:
+            raise ConfigError(f"there is no loss {loss!r}; {suggest(loss, LOSSES)}")
+        self.loss = loss if callable(loss) else LOSSES[loss]
+        self._rng = generator(seed, "trajectories")
+        kind = config.model_for(graph)
+        n_transitions = (config.batch_size + config.replay) * graph.longest
+        activations = min(n_transitions, graph.n_states) * config.hidden * config.layers * (kind == "mlp")
+        require_memory(
+            100 * n_transitions + 16 * activations, "a batch of the longest trajectories", "lower batch_size"
+        )
+        self.model: Model = (
+            Table(graph) if kind == "table" else MLP(graph, config.hidden, config.layers, generator(seed, "weights"))
+        ).to(torch_device(config.device))
+        self._weights: list[torch.Tensor] = [
+            weight for weight in self.model.parameters() if weight is not self.model.log_z and weight.numel()
+        ]
+        self._adam = Adam(self._weights, config.lr or LEARNING_RATES[kind])
+        self._log_z_adam = Adam([self.model.log_z], config.log_z_lr)
+        self._log_backward = None if config.backward == "learned" else exact.log_backward_policy(graph, config.backward)
+        self._potentials = None if potential is None else _potentials(graph, potential)
+        self._replay = (
+            Replay(graph, config.replay_size, config.replay_keep, config.replay_draw) if config.replay else None
+        )
+        self._edges = np.empty(config.batch_size * graph.longest, np.int64)
+        self._modes, self._found = graph.modes(), np.zeros(graph.n_states, bool)
+        self.steps = 0
+        self.history: list[dict[str, float]] = []
+
+        # Rewards are divided by a first estimate of Z, so training is the same whatever their scale.
+        self.log_scale = 0.0
+        with torch.no_grad():
+            first = self._batch(self.sample())
+            log_ratios = first.total(first.log_pb - first.log_pf).numpy(force=True)
+            log_rewards = graph.log_rewards[graph.terminal_ranks[first.final_states]]
+            self.log_scale = exact.log_sum_exp(log_rewards + log_ratios) - math.log(len(first))
+        self._last = self._batch(first.edges)
+        self._last_loss = self._evaluate_loss(self._last).item()
+
+    def sample(self) -> IntArray:
+        """Draw a batch from the behaviour policy, as the edges of one trajectory after another."""
+        graph, config = self.graph, self.settings
+        used = draw_trajectories(
+            *(graph.offsets, graph.targets, graph.source, *self.model.for_sampler()),
+            *(config.batch_size, config.epsilon, config.temperature, self._rng, self._edges),
+        )
+        return self._edges[:used].copy()
+
+    def step(self) -> float:
+        """Draw a batch, take one step of Adam and return the loss."""
+        config, edges = self.settings, self.sample()
+        if self._replay:
+            self._replay.add(edges)
+            edges = np.concatenate([edges, self._replay.draw(config.replay, self._rng)])
+        batch = self._batch(edges)
+        loss = self._evaluate_loss(batch)
+        if not math.isfinite(value := loss.item()):
+            raise RunError(f"the loss is {value} at step {self.steps + 1}; lower lr, or check the loss")
+        *gradients, log_z_gradient = torch.autograd.grad(
+            loss, [*self._weights, self.model.log_z], allow_unused=True, materialize_grads=True
+        )
+        scale = min(max(config.steps - self.steps, 1) / max(config.decay * config.steps, 1), 1.0)
+        self._adam.step([gradient.contiguous() for gradient in gradients], scale)
+        self._log_z_adam.step([log_z_gradient], scale)
+        self._found[batch.final_states] = True
+        self._last, self._last_loss = batch, value
+        self.steps += 1
+        return value
+
+    def run(self, report: Progress = SILENT) -> Trained:
+        """Train until `steps` are taken or `tolerance` is met."""
+        config = self.settings
+        spacing = min(max(config.steps // 50, self.graph.n_states // STATES_EVALUATED_A_STEP), config.steps // 4)
+        every = config.eval_every or max(spacing, 1)
+        report.start("training", config.steps)
+        while True:
+            trained = self.evaluate()
+            self.history = trained.history
+            report.log(self.steps, {name: value for name, value in trained.metrics.items() if name != "steps"})
+            if self.steps >= config.steps or trained.metrics["l1"] < (config.tolerance or 0):
+                return trained
+            for _ in range(min(every, config.steps - self.steps)):
+                self.step()
+                report.advance(self.steps)
+
+    def evaluate(self) -> Trained:
+        """The current policy, with its exact errors."""
+        graph, logits = self.graph, self.model.all_logits()
+        if not np.isfinite(logits).all():
+            raise RunError(f"the policy is no longer finite at step {self.steps}; lower lr, or check the loss")
+        log_policy = exact.log_softmax(graph, logits)
+        log_z = self._scaled_log_z(logits) + self.log_scale
+        found = self._modes[self._found[graph.terminals] & (self._modes >= 0)]
+        metrics = {
+            "log_z": log_z,
+            "log_z_error": abs(log_z - exact.log_partition(graph)),
+            **exact.quality(graph, log_policy),
+            "modes_found": len(np.unique(found)),
+            "mode_states_found": len(found),
+            "loss": self._last_loss,
+            "trajectories": self.steps * self.settings.batch_size,
+            "steps": self.steps,
+        }
+        earlier = [point for point in self.history if point["steps"] < self.steps]
+        return Trained(log_policy, metrics, [*earlier, metrics])
+
+    @torch.no_grad()
+    def _scaled_log_z(self, logits: FloatArray) -> float:
+        """The model's log Z is whichever estimate of it the loss trains, so a user's loss need not declare one."""
+        graph, trained, now = self.graph, self._last.was_read, self._batch(self._last.edges)
+        if trained("log_z"):
+            return float(now.log_z)
+        if trained("log_flow"):
+            return float(now.log_flow[0] + (now.potential[0] if trained("potential") else 0))
+        if trained("_edge_flows"):
+            return exact.log_sum_exp(logits[graph.offsets[graph.source] : graph.offsets[graph.source + 1]])
+        return float(log_z_estimates(now).mean())
+
+    def _batch(self, edges: IntArray) -> Batch:
+        return Batch(self.model, edges, self._log_backward, self._potentials, self.log_scale)
+
+    def _evaluate_loss(self, batch: Batch) -> torch.Tensor:
+        loss = self.loss(batch)
+        if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+            given = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else f"a {type(loss).__name__}"
+            raise ConfigError(f"a loss must return a tensor of one number, such as residuals.mean(); got {given}")
+        if not loss.requires_grad:
+            raise ConfigError(
+                "the loss has no gradient; compute it with torch from the batch's tensors, such as log_pf"
+            )
+        return loss
+
+
+def _potentials(graph: Graph, potential: Callable[[Any], float] | FloatArray) -> FloatArray:
+    values = np.array([potential(state) for state in plain_states(graph)] if callable(potential) else potential, float)
+    if values.shape != (graph.n_states,):
+        raise ConfigError(f"potential must give one number for each of {graph.n_states} states, got {values.shape}")
+    graph.refuse(~np.isfinite(values), "the potential of {} is not a finite number")
+    return values
+
+
+def train(environment: Any, loss: str | Loss = "tb", seed: int = 0, **settings: Any) -> Trained:
+    """Make a `Trainer` and run it."""
+    return Trainer(environment, loss, seed, **settings).run()
