@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from rlbench.core.compiled import compiled
 from rlbench.core.episodes import Detail, Episodes
-from rlbench.core.jit import kernel
 from rlbench.core.streams import generator
 from rlbench.core.types import FloatArray, IntArray
 from rlbench.mean_field.game import Evaluation, Game
@@ -59,7 +59,7 @@ def _uniforms(seed: int, stream: str, ids: IntArray, count: int) -> FloatArray:
     return rng.random((len(ids), count))
 
 
-@kernel
+@compiled
 def pick(probabilities: FloatArray, uniform: float) -> int:
     """The index that a uniform number in [0, 1) selects; never one of probability 0, whatever the rounding."""
     chosen, below = 0, 0.0
@@ -69,7 +69,7 @@ def pick(probabilities: FloatArray, uniform: float) -> int:
     return chosen
 
 
-@kernel
+@compiled
 def _play(
     successors: IntArray,
     probabilities: FloatArray,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rlbench.core.compiled import compiled
 from rlbench.core.errors import ConfigError
-from rlbench.core.jit import kernel
 from rlbench.core.types import FloatArray, IntArray
 from rlbench.mean_field.arrays import SUM_TOLERANCE, Array, is_tensor, namespace, position, real_array, to_numpy
 from rlbench.mean_field.definition import Definition, Successors, Time
@@ -144,7 +144,7 @@ def _stack(kernels: list[Successors], L: Array) -> Successors:
     return Successors(states.reshape(*L.shape[:-2], *shape), chances.reshape(*L.shape[:-2], *shape))
 
 
-@kernel
+@compiled
 def _rescale(chances: FloatArray) -> int:
     """Make each list of probabilities sum to 1 exactly. Return the first flat (s, a) that is far from it, or −1."""
     K, n, m = chances.shape
@@ -160,7 +160,7 @@ def _rescale(chances: FloatArray) -> int:
     return -1
 
 
-@kernel
+@compiled
 def _successor_lists(matrix: np.ndarray) -> tuple[IntArray, FloatArray, int]:
     """Keep only the non-zero entries of an (n, n, m) kernel, and rescale them."""
     _, n, m = matrix.shape

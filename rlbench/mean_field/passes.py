@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from rlbench.core.jit import kernel
+from rlbench.core.compiled import compiled
 from rlbench.core.types import FloatArray, IntArray
 
 TIE = 1e-12  # action values this close, relatively, count as equal
 
 
-@kernel
+@compiled
 def forward(
     states: IntArray,
     probabilities: FloatArray,
@@ -42,7 +42,7 @@ def forward(
                     mu[t + 1, np.uint64(states[when, k, s, a])] += L[t, s, a] * probabilities[when, k, s, a]
 
 
-@kernel
+@compiled
 def advance(
     t: int,
     step_states: IntArray,
@@ -63,7 +63,7 @@ def advance(
     forward(states, probabilities, policy, t, t + 1, mu, L)
 
 
-@kernel
+@compiled
 def backward(
     states: IntArray,
     probabilities: FloatArray,
@@ -104,7 +104,7 @@ def backward(
     return exploitability, value
 
 
-@kernel
+@compiled
 def soft_backward(
     states: IntArray,
     probabilities: FloatArray,
@@ -136,7 +136,7 @@ def soft_backward(
                 log_policy[t, s, a] -= log_total
 
 
-@kernel
+@compiled
 def shifted_sum(base: FloatArray, weight: float, q: FloatArray, logits: FloatArray) -> None:
     """logits = base + weight q, less its largest entry in each state, so that its exponential cannot overflow."""
     steps, n, m = q.shape
@@ -150,7 +150,7 @@ def shifted_sum(base: FloatArray, weight: float, q: FloatArray, logits: FloatArr
                 logits[t, s, a] -= top
 
 
-@kernel
+@compiled
 def normalise(weights: FloatArray) -> None:
     """Scale each state's weights to sum to 1, or make them uniform if all are 0."""
     steps, n, m = weights.shape
@@ -163,7 +163,7 @@ def normalise(weights: FloatArray) -> None:
                 weights[t, s, a] = 1 / m if total == 0 else weights[t, s, a] / total
 
 
-@kernel
+@compiled
 def mark_best(q: FloatArray, marks: FloatArray) -> None:
     """1 for the best actions of each state and 0 for the rest. Rounding noise breaks no tie."""
     steps, n, m = q.shape
@@ -177,7 +177,7 @@ def mark_best(q: FloatArray, marks: FloatArray) -> None:
                 marks[t, s, a] = q[t, s, a] >= good_enough
 
 
-@kernel
+@compiled
 def centre(q: FloatArray, policy: FloatArray, advantage: FloatArray) -> None:
     steps, n, m = q.shape
     for t in range(steps):

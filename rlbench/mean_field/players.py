@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlbench.core.compiled import compiled
 from rlbench.core.episodes import Detail, Episodes
-from rlbench.core.jit import kernel
 from rlbench.core.streams import derive_seed, generator
 from rlbench.core.types import FloatArray, IntArray
 from rlbench.mean_field import policies
@@ -149,7 +149,7 @@ def _scatter(counts: IntArray, to: IntArray, chances: FloatArray, rng: np.random
     return arrivals.astype(np.int64).reshape(games, n)
 
 
-@kernel
+@compiled
 def _pick_rows(probabilities: FloatArray, uniforms: FloatArray) -> IntArray:
     chosen = np.empty(len(uniforms), np.int64)
     for i in range(len(uniforms)):
