@@ -258,7 +258,7 @@ class _Queue:
         self.lanes, self.next_id = lanes, first
         self.gammas, self.recording = (1.0, *lanes[0].gammas), lanes[0].recording
         types = [np.int64, np.int64, np.float64, np.bool_, np.bool_, *[np.float64] * len(self.gammas)]
-        self.empty = tuple(np.empty(0, dtype) for dtype in (*types, *[object] * self.recording))
+        self.empty: tuple[np.ndarray, ...] = tuple(np.empty(0, dtype) for dtype in (*types, *[object] * self.recording))
         self.waiting: list[tuple[np.ndarray, ...]] = []
 
     def release(self, stop: int) -> Episodes:

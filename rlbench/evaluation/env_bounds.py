@@ -100,8 +100,9 @@ def env_bounds(env: Any) -> EnvBounds:
 
 
 def _declared(layer: Any, bounds: EnvBounds) -> EnvBounds:
+    """Take a layer's own `reward_range`, unless more is known already."""
     declared = vars(layer).get("reward_range", getattr(type(layer), "reward_range", None))
-    if not isinstance(declared, tuple | list) or len(declared) != 2 or tuple(declared) == UNBOUNDED:
+    if not isinstance(declared, tuple | list) or len(declared) != 2 or bounds.reward_bounds != UNBOUNDED:
         return bounds
     rewards = (float(declared[0]), float(declared[1]))
     return replace(bounds, running=rewards, final=rewards)

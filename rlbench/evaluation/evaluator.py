@@ -133,7 +133,9 @@ class Evaluator:
                 `<name>/baseline` and `<name>/difference`.
             joint_kappa: The probability that any interval at all misses; it replaces each property's own kappa.
         """
-        policies = [predict_fn if callable(predict_fn) else _predict_function(predict_fn or agent, "agent or predict_fn")]
+        policies = [
+            predict_fn if callable(predict_fn) else _predict_function(predict_fn or agent, "agent or predict_fn")
+        ]
         policies += [] if baseline is None else [_predict_function(baseline, "baseline")]
         if num_threads is not None and num_threads > len(self.envs):
             raise ConfigError(f"num_threads={num_threads} needs as many environments, and env has {len(self.envs)}")

@@ -178,10 +178,11 @@ class Baselines(Source):
 
     def __init__(self, env: Any, seedable: bool = False) -> None:
         self.env, self.n, self.seedable = env, env.num_envs, seedable
+        self.infos: Sequence[dict[str, Any]] = []
         self.observation_space, self.action_space = env.observation_space, env.action_space
 
     def reset(self, seeds: Seeds, wanted: int) -> None:
-        self.observations, self.infos = self.env.reset(), [{}] * self.n
+        self.observations, self.infos = self.env.reset(), [{} for _ in range(self.n)]
         self.restart(np.arange(self.n), seeds)
 
     def observe(self) -> Any:

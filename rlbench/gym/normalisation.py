@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rlbench.core.types import BoolArray, FloatArray
 
-TRIAL_STEPS, TRIAL_RESETS = 1000, 300
+TRIAL_STEPS, TRIAL_RESETS = 1000, 100
 MOST_FEATURES_SQUARED = 12
 
 
@@ -29,9 +29,10 @@ def saw_raw_observations(model: Any, env: gymnasium.Env[Any, Any]) -> bool:
     if all(space.dtype != np.float32 for space in parts.values()):
         return True
     before, after = (_flat(batch, parts, len(_part(batch, next(iter(parts))))) for batch in (original, seen))
-    changes, starts = _trial(env, parts)
-    one_step_apart = (np.abs(after - before) <= 3 * changes).all(axis=1)
-    return bool((one_step_apart | _resembles(after, starts)).all())
+    starts, left, reached = _trial(env, parts)
+    one_step_apart = _follows(before, after, left, reached)
+    just_reset = (np.abs(after - starts.mean(axis=0)) <= np.ptp(starts, axis=0)).all(axis=1)
+    return bool(((one_step_apart | just_reset) & _obeys_identities(after, np.vstack([starts, reached]))).all())
 
 
 def _normalisable(space: gymnasium.Space[Any]) -> dict[str | None, spaces.Box]:
@@ -47,26 +48,36 @@ def _flat(observations: Any, parts: dict[str | None, spaces.Box], n: int = 1) ->
     return np.hstack([_part(observations, key).reshape(n, -1) for key in parts], dtype=np.float64)
 
 
-def _trial(env: gymnasium.Env[Any, Any], parts: dict[str | None, spaces.Box]) -> tuple[FloatArray, FloatArray]:
-    """The largest change of each feature in a step of random play, and some first observations."""
+def _trial(env: gymnasium.Env[Any, Any], parts: dict[str | None, spaces.Box]) -> tuple[FloatArray, ...]:
+    """First observations, and those before and after each step of random play."""
     env.action_space.seed(0)
     starts = np.vstack([_flat(env.reset(seed=seed)[0], parts) for seed in range(TRIAL_RESETS)])
-    last, changes = starts[-1], np.zeros(starts.shape[1])
+    last, left, reached = starts[-1], [], []
     for _ in range(TRIAL_STEPS):
         observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
-        now = _flat(observation, parts)[0]
-        changes = np.maximum(changes, np.abs(now - last))
-        last = _flat(env.reset()[0], parts)[0] if terminated or truncated else now
-    return changes, starts
+        left.append(last)
+        reached.append(_flat(observation, parts)[0])
+        last = _flat(env.reset()[0], parts)[0] if terminated or truncated else reached[-1]
+    return starts, np.array(left), np.array(reached)
 
 
-def _resembles(points: FloatArray, cloud: FloatArray) -> BoolArray:
-    """Whether points lie in a cloud's extent along its principal axes. Products reveal laws like cos² + sin² = 1."""
-    both = np.vstack([points, cloud])
-    if both.shape[1] <= MOST_FEATURES_SQUARED:
-        rows, columns = np.triu_indices(both.shape[1])
-        both = np.hstack([both, both[:, rows] * both[:, columns]])
-    both -= both[len(points) :].mean(axis=0)
-    if both.shape[1] < len(cloud) / 3:
-        both = both @ np.linalg.svd(both[len(points) :], full_matrices=False)[2].T
-    return (np.abs(both[: len(points)]) <= 2 * np.abs(both[len(points) :]).max(axis=0) + 1e-5).all(axis=1)
+def _follows(before: FloatArray, after: FloatArray, left: FloatArray, reached: FloatArray) -> BoolArray:
+    """Whether a linear model of the trial's steps predicts these about as well as it does those."""
+    known, asked = (np.hstack([points, np.ones((len(points), 1))]) for points in (left, before))
+    slopes = np.linalg.lstsq(known, reached - left, rcond=1e-6)[0]
+    worst = np.abs(reached - left - known @ slopes).max(axis=0)
+    return (np.abs(after - before - asked @ slopes) <= 4 * worst + 1e-4).all(axis=1)
+
+
+def _obeys_identities(points: FloatArray, cloud: FloatArray) -> BoolArray:
+    """Whether points meet the quadratic equations that a whole cloud meets, such as cos² + sin² = 1."""
+    varying = cloud.std(axis=0) > 0
+    if varying.sum() > MOST_FEATURES_SQUARED:
+        return np.ones(len(points), np.bool_)
+    both = (np.vstack([points, cloud]) - cloud.mean(axis=0))[:, varying] / cloud.std(axis=0)[varying]
+    both = np.hstack([np.ones((len(both), 1)), both])
+    rows, columns = np.triu_indices(both.shape[1])
+    terms = both[:, rows] * both[:, columns]
+    _, sizes, directions = np.linalg.svd(terms[len(points) :], full_matrices=False)
+    identities = directions[sizes < 1e-6 * sizes[0]]
+    return (np.abs(terms[: len(points)] @ identities.T) < 1e-3).all(axis=1)

@@ -112,9 +112,10 @@ class GymProblem(Problem):
 
     def rollout(self, policy: Policy, ids: IntArray, seed: int, detail: Detail) -> Episodes:
         batches = list(self._play(policy, seed, int(ids[0]), len(ids), detail))
-        columns = ("ids", "lengths", "final_rewards", "terminated", "truncated")
+        names = ("ids", "lengths", "final_rewards", "terminated", "truncated")
+        columns: dict[str, Any] = {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in names}
         joined = Episodes(
-            **{name: np.concatenate([getattr(batch, name) for batch in batches]) for name in columns},
+            **columns,
             returns={gamma: np.concatenate([b.returns[gamma] for b in batches]) for gamma in batches[0].returns},
             trajectories=[trajectory for batch in batches for trajectory in batch.trajectories or ()] or None,
         )

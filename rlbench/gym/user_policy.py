@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -37,9 +37,9 @@ class Call:
     def many(self, observations: Sequence[Any], hidden: Any, start: bool, **offered: Any) -> tuple[Any, Any]:
         """A batch of actions and the next recurrent state. Unless `batched`, there must be one observation."""
         n = len(observations)
-        given = (stack(self.observation_space, observations), hidden, np.full(n, start))
-        if not self.batched:
-            given = (observations[0], hidden, start)
+        given: tuple[Any, ...] = (observations[0], hidden, start)
+        if self.batched:
+            given = (stack(self.observation_space, observations), hidden, np.full(n, start))
         answer = self.function(*given[: self.arity], **{name: offered[name] for name in self.extras})
         if self.batched:
             return split_answer(self.action_space, answer, n)
@@ -105,7 +105,7 @@ def user_policy(source: UserObject, env: gymnasium.Env[Any, Any]) -> Policy:
         call, random = _convention(_function(specimen, source.target), env, starts)
     # A second instance, which the trial has not changed.
     agent = source.build(**offered)
-    call = Call(**vars(call) | {"function": _function(agent, source.target)})
+    call = replace(call, function=_function(agent, source.target))
     reset = getattr(agent, "reset", None)
     reset = reset if callable(reset) and _takes_nothing(reset) else None
     may_remember = not call.batched and inspect.isclass(source.resolve())
