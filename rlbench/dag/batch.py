@@ -9,12 +9,15 @@ from torch import Tensor
 from rlbench.core.types import FloatArray, IntArray
 from rlbench.dag.graph import ranges
 from rlbench.dag.models import Model
+from rlbench.dag.sampler import distinct, index_choices
 
 
-def _log_sum_exp(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
-    """log Σ exp over each group, none of which is empty."""
-    peaks = values.new_full((n_groups,), -torch.inf).scatter_reduce_(0, groups, values.detach(), "amax")
-    return torch.zeros_like(peaks).index_add(0, groups, (values - peaks.index_select(0, groups)).exp()).log() + peaks
+def _shifted_and_log_sums(values: Tensor, groups: Tensor, n_groups: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each group's largest value, the values less that, and log Σ exp of those in each group."""
+    zeros = values.new_zeros(n_groups)
+    peaks = zeros.scatter_reduce(0, groups, values.detach(), "amax", include_self=False)
+    shifted = values - peaks.index_select(0, groups)
+    return peaks, shifted, zeros.index_add(0, groups, shifted.exp()).log()
 
 
 class Batch:
@@ -71,34 +74,22 @@ class Batch:
         """(B,)"""
         return self.model.tensor(self._log_rewards(self.final_states))
 
-    @cached_property
+    @property
     def log_pf(self) -> Tensor:
         """(T,) log P_F of each transition, without exploration."""
-        graph, (states, rows) = self.graph, self._visited
-        counts = graph.degrees[states]
-        groups = np.arange(len(states)).repeat(counts)
-        logits = self._take(self._outputs, self.model.forward_at(groups, ranges(graph.offsets[states], counts)))
-        return self._log_softmax(logits, groups, counts, rows, self.edges - graph.offsets[self.states])
+        return self._log_policies[0]
 
-    @cached_property
+    @property
     def log_pb(self) -> Tensor:
         """(T,) log P_B of undoing each transition; 0 for a stop."""
         if self._log_backward is not None:
             return self.model.tensor(self._log_backward[self.edges])
-        graph, (states, rows) = self.graph, self._visited
-        # After a stop comes the source. Given one placeholder for a parent, it undoes the stop with probability 1.
-        counts = np.maximum(graph.n_parents[states], 1)
-        groups = np.arange(len(states)).repeat(counts)
-        in_edges = graph.in_edges[ranges(graph.in_offsets[states], counts)]
-        logits = self._take(self._outputs, self.model.backward_at(groups, in_edges))
-        ranks = graph.in_ranks[self.edges]
-        ranks[self._stops] = 0
-        return self._log_softmax(logits, groups, counts, np.concatenate([rows[1:], rows[:1]]), ranks)
+        return self._log_policies[1]
 
     @cached_property
     def log_flow(self) -> Tensor:
         """(T,) the learned log F of the state that each transition leaves."""
-        return self._take(self._outputs, self.model.flow_at(self._visited[1], self.states))
+        return self._take(self._outputs, self.model.stride * self._visited[1] + self.model.flow_columns[self.states])
 
     @cached_property
     def potential(self) -> Tensor:
@@ -139,24 +130,38 @@ class Batch:
 
     @cached_property
     def _visited(self) -> tuple[IntArray, IntArray]:
-        return np.unique(self.states, return_inverse=True)
+        return distinct(self.states, self.model.scratch)
 
     @cached_property
     def _outputs(self) -> Tensor:
         return self.model(self._visited[0])
 
     @cached_property
+    def _log_policies(self) -> tuple[Tensor, ...]:
+        """Both directions in one ragged log-softmax, since a small step's cost lies in the number of operations."""
+        graph, model, (states, rows) = self.graph, self.model, self._visited
+        positions, groups, members, chosen_groups = index_choices(
+            (graph.offsets, graph.in_offsets, graph.in_edges, graph.in_ranks),
+            (model.stride, model.forward_columns, model.backward_columns),
+            *(states, rows, self.edges),
+        )
+        logits = self._take(self._outputs, positions)
+        _, shifted, log_sums = _shifted_and_log_sums(logits, model.tensor(groups), 2 * len(states))
+        return (self._take(shifted, members) - self._take(log_sums, chosen_groups)).chunk(2)
+
+    @cached_property
     def _edge_flows(self) -> tuple[Tensor, Tensor, Tensor]:
         """Read the forward logits as log edge flows. Parents that no trajectory visited count too."""
         graph, model = self.graph, self.model
-        entered, visits = np.unique(self.states[self.states != graph.source], return_inverse=True)
+        entered, visits = distinct(self.states[self.states != graph.source], model.scratch)
         n_in, n_out, n = graph.n_parents[entered], graph.degrees[entered], len(entered)
         in_edges = graph.in_edges[ranges(graph.in_offsets[entered], n_in)]
         edges = np.concatenate([in_edges, ranges(graph.offsets[entered], n_out), self.edges[self._stops]])
-        states, rows = np.unique(graph.origins[edges], return_inverse=True)
-        flows = self._take(model(states), model.forward_at(rows, edges))
+        states, rows = distinct(graph.origins[edges], model.scratch)
+        flows = self._take(model(states), model.stride * rows + model.forward_columns[edges])
         groups = np.arange(2 * n + len(self)).repeat(np.concatenate([n_in, n_out, np.ones_like(self._stops)]))
-        sums = _log_sum_exp(flows, model.tensor(groups), 2 * n + len(self))
+        peaks, _, log_sums = _shifted_and_log_sums(flows, model.tensor(groups), 2 * n + len(self))
+        sums = peaks + log_sums
         return self._take(sums, visits), self._take(sums, n + visits), sums[2 * n :]
 
     def _log_rewards(self, states: IntArray) -> FloatArray:
@@ -164,10 +169,3 @@ class Batch:
 
     def _take(self, values: Tensor, positions: IntArray) -> Tensor:
         return values.index_select(0, self.model.tensor(positions))
-
-    def _log_softmax(
-        self, logits: Tensor, groups: IntArray, counts: IntArray, rows: IntArray, ranks: IntArray
-    ) -> Tensor:
-        """The log-probability of member `ranks` of group `rows`, where groups of `counts` logits follow each other."""
-        totals = _log_sum_exp(logits, self.model.tensor(groups), len(counts))
-        return self._take(logits, (counts.cumsum() - counts)[rows] + ranks) - self._take(totals, rows)

@@ -17,15 +17,15 @@ MOST_INTERPRETED = 2000  # entries in the longest argument
 
 def _compiled_when_large(loop: Callable[..., Any]) -> Callable[..., Any]:
     @functools.cache
-    def compiled() -> Callable[..., Any]:
-        from rlbench.core.jit import kernel
+    def fast() -> Callable[..., Any]:
+        from rlbench.core.compiled import compiled
 
-        return kernel(loop)
+        return compiled(loop)
 
     @functools.wraps(loop)
     def run(*arguments: Any) -> Any:
         size = max(len(argument) for argument in arguments if isinstance(argument, np.ndarray))
-        return (compiled() if size > MOST_INTERPRETED else loop)(*arguments)
+        return (fast() if size > MOST_INTERPRETED else loop)(*arguments)
 
     return run
 

@@ -1,7 +1,7 @@
 """Train a GFlowNet, and measure its exact error as it goes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,20 +37,29 @@ class Trained:
 
 
 class Adam:
-    """Torch's fused Adam without `torch.optim`, whose import takes a second and whose wrappers cost more than a table."""
+    """Torch's fused Adam, called directly: `torch.optim` takes a second to import and slows small steps."""
 
     def __init__(self, parameters: list[torch.Tensor], lr: float):
-        self.parameters, self.lr = parameters, lr
-        self.moments = [[torch.zeros_like(parameter) for parameter in parameters] for _ in range(2)]
-        self.count = parameters[0].new_zeros(())
+        self.parameters, self.lr = [parameter.detach() for parameter in parameters], lr
+        self.moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in range(2)]
+        self.count = self.parameters[0].new_zeros(())
 
-    @torch.no_grad()
-    def step(self, gradients: list[torch.Tensor], scale: float) -> None:
-        self.count += 1
+    def step(self, gradients: Sequence[torch.Tensor | None], scale: float = 1.0) -> None:
+        """Move by `scale` times the rate. A loss that ignores all these parameters leaves them alone."""
+        if all(gradient is None for gradient in gradients):
+            return
+        dense = [
+            torch.zeros_like(parameter) if gradient is None else gradient.contiguous()
+            for parameter, gradient in zip(self.parameters, gradients, strict=True)
+        ]
         first, second = self.moments
         torch._fused_adam_(
-            *(self.parameters, gradients, first, second, [], [self.count] * len(gradients)),
-            **{"lr": self.lr * scale, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0.0, "eps": 1e-8},
+            *(self.parameters, dense, first, second, [], [self.count.add_(1)] * len(dense)),
+            lr=self.lr * scale,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=0.0,
+            eps=1e-8,
             amsgrad=False,
             maximize=False,
         )
@@ -77,20 +86,19 @@ class Trainer:
         require_memory(
             100 * n_transitions + 16 * activations, "a batch of the longest trajectories", "lower batch_size"
         )
+        device = torch_device(config.device)
         self.model: Model = (
-            Table(graph) if kind == "table" else MLP(graph, config.hidden, config.layers, generator(seed, "weights"))
-        ).to(torch_device(config.device))
-        self._weights: list[torch.Tensor] = [
-            weight for weight in self.model.parameters() if weight is not self.model.log_z and weight.numel()
-        ]
-        self._adam = Adam(self._weights, config.lr or LEARNING_RATES[kind])
+            Table(graph, device)
+            if kind == "table"
+            else MLP(graph, config.hidden, config.layers, generator(seed, "weights"), device)
+        )
+        self._adam = Adam(self.model.weights, config.lr or LEARNING_RATES[kind])
         self._log_z_adam = Adam([self.model.log_z], config.log_z_lr)
         self._log_backward = None if config.backward == "learned" else exact.log_backward_policy(graph, config.backward)
         self._potentials = None if potential is None else _potentials(graph, potential)
         self._replay = (
             Replay(graph, config.replay_size, config.replay_keep, config.replay_draw) if config.replay else None
         )
-        self._edges = np.empty(config.batch_size * graph.longest, np.int64)
         self._modes, self._found = graph.modes(), np.zeros(graph.n_states, bool)
         self.steps = 0
         self.history: list[dict[str, float]] = []
@@ -108,11 +116,11 @@ class Trainer:
     def sample(self) -> IntArray:
         """Draw a batch from the behaviour policy, as the edges of one trajectory after another."""
         graph, config = self.graph, self.settings
-        used = draw_trajectories(
-            *(graph.offsets, graph.targets, graph.source, *self.model.for_sampler()),
-            *(config.batch_size, config.epsilon, config.temperature, self._rng, self._edges),
+        draws = self._rng.random((config.batch_size, graph.longest))
+        logits, network = self.model.for_sampler()
+        return draw_trajectories(
+            graph.offsets, graph.targets, graph.source, logits, network, config.epsilon, config.temperature, draws
         )
-        return self._edges[:used].copy()
 
     def step(self) -> float:
         """Draw a batch, take one step of Adam and return the loss."""
@@ -124,12 +132,10 @@ class Trainer:
         loss = self._evaluate_loss(batch)
         if not math.isfinite(value := loss.item()):
             raise RunError(f"the loss is {value} at step {self.steps + 1}; lower lr, or check the loss")
-        *gradients, log_z_gradient = torch.autograd.grad(
-            loss, [*self._weights, self.model.log_z], allow_unused=True, materialize_grads=True
-        )
+        gradients = torch.autograd.grad(loss, [*self.model.weights, self.model.log_z], allow_unused=True)
         scale = min(max(config.steps - self.steps, 1) / max(config.decay * config.steps, 1), 1.0)
-        self._adam.step([gradient.contiguous() for gradient in gradients], scale)
-        self._log_z_adam.step([log_z_gradient], scale)
+        self._adam.step(gradients[:-1], scale)
+        self._log_z_adam.step(gradients[-1:], scale)
         self._found[batch.final_states] = True
         self._last, self._last_loss = batch, value
         self.steps += 1
