@@ -1,0 +1,7 @@
+# A bandit with Poisson rewards.
+defaults:
+  - family/bandit@_here_
+  - _self_
+_target_: rlbench.bandit.PoissonBandit
+_differs_: [means, name]
+means: [0.2, 0.8, 0.7, 0.5]  # one for each arm

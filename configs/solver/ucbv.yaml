@@ -1,0 +1,7 @@
+# UCB with each arm's empirical variance.
+defaults:
+  - family/bandit@_here_
+  - _self_
+_target_: rlbench.bandit.UCBV
+_differs_: [arms, name, seed]
+width: null  # of the range of rewards; null takes the arms', or 1 if they are unbounded

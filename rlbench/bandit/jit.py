@@ -1,0 +1,62 @@
+"""Compile with numba, and cache on disk in a way that never serves stale code.
+
+numba watches only the file of a cached function, though its machine code holds the helpers of other files too.
+So each entry point is cached under a name that includes a hash of the whole package.
+"""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.extending import register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Helpers are never called from Python as machine code, and their wrappers would double the time to compile.
+_HELPER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def formula(function: F) -> F:
+    """Let compiled code call a function of plain numbers. From Python it stays ordinary Python."""
+    return register_jitable(**_HELPER)(function)
+
+
+def inlined(function: F, boundscheck: bool = False) -> F:
+    """The same for a function of records.
+
+    numba numbers record types anew in each process, so two cached learners could hold different functions under
+    one symbol. Code that is always inlined has no symbol.
+    """
+    return register_jitable(**_HELPER, forceinline=True, boundscheck=boundscheck)(function)
+
+
+def kernel(function: F) -> F:
+    """Make a cached entry point that releases the interpreter's lock."""
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(_versioned(function, ""))
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        compiled.enable_caching()
+    return compiled
+
+
+def c_function(function: Callable[..., Any], signature: Any, label: str = "", cache: bool = True) -> Any:
+    """Compile a function that kernels call by address, so that one kernel serves every learner."""
+    build = functools.partial(numba.cfunc, signature, error_model="numpy")
+    function = _versioned(function, label)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        return build(cache=cache)(function)
+    return build()(function)
+
+
+def _versioned(function: F, label: str) -> F:
+    function.__qualname__ = f"{function.__name__}_{label}_{_sources_hash()}"
+    return function
+
+
+@functools.cache
+def _sources_hash() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.blake2b(b"".join(path.read_bytes() for path in sources), digest_size=6).hexdigest()
