@@ -11,6 +11,7 @@ import numpy as np
 from rlbench.core.episodes import Detail, Episodes, Measure
 from rlbench.core.errors import NotApplicable
 from rlbench.core.results import Progress, Result
+from rlbench.core.search import Search
 from rlbench.core.types import IntArray
 
 if TYPE_CHECKING:
@@ -78,6 +79,10 @@ class Problem(ABC):
             stop = start + self.batch_size if limit is None else min(start + self.batch_size, limit)
             yield self.rollout(policy, np.arange(start, stop), seed, detail)
 
+    def episode_seed(self, seed: int, episode: int) -> int | None:
+        """The seed that replays one episode, where it has its own; a message about that episode names it."""
+        return None
+
     def fit(self, seed: int, report: Progress) -> Result:
         """Learn a simulator, sampling the data first if there is no table."""
         raise NotApplicable("this environment has nothing to fit")
@@ -105,6 +110,10 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, problem: Any, seed: int, report: Progress) -> Result:
         """Return metrics, the policy to save and what `problem.plot` needs."""
+
+    def search(self) -> Search | None:
+        """What `task=tune` may vary and how it judges a run, or None if there is nothing to tune."""
+        return None
 
     def policy(self, problem: Any, seed: int, report: Progress) -> tuple[Any, Result]:
         """The policy that `policy=solved` acts by, and the result whose policy and notes the run keeps."""

@@ -40,7 +40,8 @@ class Betting(Method):
         self._best = np.zeros(2)
 
     def _interval(self, samples: FloatArray, at: IntArray, moments: Reading) -> Interval:
-        best = self._ends(*self._bet(samples), at)
+        wealth, stakes = self._bet(samples)
+        best = self._ends(wealth, stakes, at)
         (least, most), span = self.target.bounds, self.target.span
         return least + span * best[0], most - span * best[1]
 

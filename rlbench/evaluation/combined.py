@@ -69,7 +69,9 @@ class Hedged(Combined):
         return samples, samples
 
     def _join(self, parts: Reading) -> Reading:
-        return Reading(*(column[0] for column in parts[:4]), parts.low.max(axis=0), parts.high.min(axis=0))
+        return Reading._make(column[0] for column in parts)._replace(
+            low=parts.low.max(axis=0), high=parts.high.min(axis=0)
+        )
 
 
 class Largest(Combined):
@@ -83,8 +85,8 @@ class Largest(Combined):
 
     def _join(self, parts: Reading) -> Reading:
         best = np.expand_dims(parts.value.argmax(axis=0), 0)
-        chosen = (np.take_along_axis(column, best, axis=0)[0] for column in parts[:4])
-        return Reading(*chosen, parts.low.max(axis=0), parts.high.max(axis=0))
+        chosen = Reading._make(np.take_along_axis(column, best, axis=0)[0] for column in parts)
+        return chosen._replace(low=parts.low.max(axis=0), high=parts.high.max(axis=0))
 
 
 class Difference(Combined):

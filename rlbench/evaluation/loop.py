@@ -148,6 +148,7 @@ class Evaluation:
         watch: Callable[[], object] | None = None,
         watch_every: int | None = None,
         on_samples: Callable[[Property, FloatArray], object] | None = None,
+        on_batch: Callable[[int], object] | None = None,
         seed_of: Callable[[int], object] | None = None,
     ) -> str:
         """Take episodes until the run ends, and return why: converged, time_limit, episode_limit or exhausted.
@@ -156,6 +157,7 @@ class Evaluation:
             batches: Of any size, in the order of the ids. An empty one lets the time limit end a long episode.
             watch: Called with every row at the same count: each multiple of `watch_every`, or counts 15% apart.
             on_samples: Called with a row and its samples, for those that count.
+            on_batch: Called with the number of episodes so far, after each batch.
             seed_of: The seed of an episode id, for the message about a bad sample.
         """
         if (baseline_batches is None) == bool(self._baselines):
@@ -168,7 +170,7 @@ class Evaluation:
             for stream in streams:
                 cleanup.callback(stream.close)
             try:
-                reason = self._run(streams, watch, watch_every, on_samples)
+                reason = self._run(streams, watch, watch_every, on_samples, on_batch)
             except BaseException as error:
                 self._end("failed" if isinstance(error, Exception) else "interrupted")
                 raise
@@ -181,12 +183,13 @@ class Evaluation:
         watch: Callable[[], object] | None,
         watch_every: int | None,
         on_samples: Callable[[Property, FloatArray], object] | None,
+        on_batch: Callable[[int], object] | None,
     ) -> str:
         limit = self.episode_limit or math.inf
         next_watch = math.inf if watch is None else watch_every or _FIRST_WATCH
         while True:
             for stream in streams:
-                stream.refill()
+                stream.refill(int(min(self._safe_to_check(), limit - self.total_episodes)))
             ready = min(stream.available for stream in streams)
             while count := int(min(ready, CHUNK, min(next_watch, limit) - self.total_episodes)):
                 converged = self._absorb(self._samples_by_row([stream.take(count) for stream in streams]), on_samples)
@@ -196,12 +199,25 @@ class Evaluation:
                     next_watch = next_watch + watch_every if watch_every else math.ceil(next_watch * _WATCH_GROWTH)
                 if converged:
                     return "converged"
+            if on_batch is not None:
+                on_batch(self.total_episodes)
             if self.time_limit is not None and self.time_passed >= 60 * self.time_limit:
                 return "time_limit"
             if self.total_episodes == limit:
                 return "episode_limit"
             if any(stream.exhausted for stream in streams):
                 return "exhausted"
+
+    def _until_check(self) -> int:
+        """The number of episodes up to and including the next check."""
+        ahead = self._first_check - self.total_episodes
+        return ahead if ahead > 0 else (ahead - 1) % self._check_every + 1
+
+    def _safe_to_check(self) -> int:
+        """How many trajectories users' functions may see before the run could end; a long run risks 0.5% more."""
+        if not self._awaited:
+            return CHUNK
+        return self._until_check() + self.total_episodes // (200 * self._check_every) * self._check_every
 
     def _samples_by_row(self, taken: Sequence[Sequence[FloatArray]]) -> dict[Property, FloatArray]:
         samples = dict(zip(self.properties, taken[0], strict=True))
@@ -215,12 +231,10 @@ class Evaluation:
     ) -> bool:
         """Give the rows their samples up to the first check at which all awaited rows have converged, if any."""
         start, count = self.total_episodes, len(samples[self.rows[0]])
-        first = max(self._first_check - start - 1, (self._first_check - start - 1) % self._check_every)
+        first = self._until_check() - 1
         at = np.append(np.arange(first, count - 1, self._check_every), count - 1)
         stops = np.full(len(at), bool(self._awaited))
-        stops[-1] &= (count > first and (count - 1 - first) % self._check_every == 0) or (
-            start + count == self.episode_limit
-        )
+        stops[-1] &= count - 1 in range(first, count, self._check_every) or start + count == self.episode_limit
         methods = {}
         for row in self._awaited:
             methods[row], readings = row.looked_ahead(samples[row], at)
@@ -243,8 +257,9 @@ class Evaluation:
 
     def _end(self, reason: str) -> None:
         self.stop_reason, self._ended = reason, time.monotonic()
+        by_count = reason == "converged" and all(row.guarantee == "fixed_n" for row in self._awaited)
         for row in self.rows:
-            row.stop_reason = reason
+            row.finish(reason, by_count or self.total_episodes == self.episode_limit)
 
     @property
     def warnings(self) -> list[str]:
@@ -260,7 +275,9 @@ class Evaluation:
         """What the user should know of the results."""
         notes, n = [], self.total_episodes
         short = [row.name for row in self._aiming if not row.converged()]
-        if short and self.stop_reason in ("episode_limit", "time_limit"):
+        if n == 0 and self.stop_reason == "time_limit":
+            notes.append("The time_limit ended the run before its first episode had finished, so nothing is estimated.")
+        elif short and self.stop_reason in ("episode_limit", "time_limit"):
             aim = "cleared its threshold" if self._gated else "converged"
             notes.append(f"The {self.stop_reason} ended the run after {n:,} episodes, before {', '.join(short)} {aim}.")
             notes += self._doubts()
@@ -274,9 +291,10 @@ class Evaluation:
         return notes
 
     def _doubts(self) -> list[str]:
+        """Of relative errors on means that lie within two standard errors of 0."""
         readings = {row.name: row.get_reading() for row in self._awaited if row.relative_error}
         return [
             f"The mean of {name} may be 0, and then no relative error is ever met; use an absolute epsilon or a limit."
             for name, reading in readings.items()
-            if reading.low <= 0 <= reading.high and not reading.converged
+            if reading.n and reading.n * reading.mean**2 <= 4 * reading.variance and not reading.converged
         ]

@@ -18,13 +18,13 @@ from rlbench.core.types import FloatArray, IntArray, OpenProbability, PositiveFl
 from rlbench.core.validation import checked
 from rlbench.evaluation.combined import Difference, Threshold
 from rlbench.evaluation.method import Method
-from rlbench.evaluation.selection import Choice, Statistic, method_named
+from rlbench.evaluation.selection import METHODS, Choice, Statistic, method_named
 from rlbench.evaluation.target import UNBOUNDED, Bounds, Reading, Target
 
 Bound = Annotated[float, pydantic.AllowInfNan()] | None
 CheckFn = Callable[[Any, Sequence[Any]], Any]
 
-CHUNK = 8192  # samples handled at once: enough to hide Python's overhead, few enough to stay in cache
+CHUNK = 4096  # samples handled at once: enough to hide Python's overhead, few enough to stay in cache
 _ROUNDING = 1e-9
 
 
@@ -56,7 +56,7 @@ def requested(
     """Check a property's statistical settings. A method object brings its own epsilon, kappa and bounds."""
     if not isinstance(statistic, Statistic | None):
         raise ConfigError(f"statistic must be a Quantile, a CVaR or a Threshold, got {statistic!r}")
-    if isinstance(st_method, Method):
+    if type(st_method) in METHODS.values():
         return st_method.target, Choice(type(st_method), sound, statistic)
     if not isinstance(st_method, str | None):
         raise ConfigError(f"st_method must be the name of a method, such as 'hoeffding', got {st_method!r}")
@@ -82,6 +82,9 @@ class Property:
 
     Users' keywords become attributes, so everything that is not for users starts with an underscore or is a method.
     """
+
+    _method: Method
+    _singles: list[float]
 
     def __init__(
         self,
@@ -111,7 +114,6 @@ class Property:
     relative_error = property(lambda self: self._target.relative_error)
     sound = property(lambda self: self._choice.sound)
     statistic = property(lambda self: self._choice.statistic)
-    guarantee = property(lambda self: self._method.guarantee)
     num_episodes = property(lambda self: self.st_method.n)
     mean = property(lambda self: self.get_reading().mean)
     variance = property(lambda self: self.get_reading().variance)
@@ -119,6 +121,12 @@ class Property:
     estimate = property(lambda self: self.get_reading().value, doc="The mean, or the quantile or CVaR asked for.")
     verdict = property(lambda self: self.st_method.verdict, doc="Of a `Threshold`: above, below or undecided.")
     decided_at = property(lambda self: self.st_method.decided_at)
+
+    @property
+    def guarantee(self) -> str:
+        """What the interval promises. One made for a fixed count promises less if the samples chose the count."""
+        promised = self._method.guarantee
+        return "approximate" if promised == "fixed_n" and not self._count_was_planned else promised
 
     @property
     def st_method(self) -> Method:
@@ -209,9 +217,12 @@ class Property:
 
     def restart(self, target: Target) -> None:
         """Forget all samples and choose the method for this target."""
-        self._target, self.stop_reason = target, None
-        self._singles: list[float] = []
+        self._target, self.stop_reason, self._count_was_planned = target, None, True
+        self._singles = []
         self._method = self._new_method(None)
+
+    def finish(self, reason: str, count_was_planned: bool) -> None:
+        self.stop_reason, self._count_was_planned = reason, count_was_planned
 
     def renamed(self, name: str) -> Self:
         twin = copy.copy(self)
@@ -360,14 +371,16 @@ def _as_numbers(samples: FloatArray | list[Any]) -> tuple[FloatArray, str | None
     """The samples before the first that is no number, and a complaint about that one."""
     if isinstance(samples, np.ndarray) and samples.dtype.kind in "biuf":
         return samples.astype(np.float64, copy=False), None
-    values = []
+    values: list[Any] = []
     for sample in samples:
         # An array or tensor of one element counts as its number.
         number = sample.item() if type(sample) is not float and _is_single(sample) else sample
         if not isinstance(number, float | numbers.Real):
-            return np.array(values, dtype=float), f"{sample!r:.60}, which is not a number; return one for each episode"
+            return np.array(
+                values, dtype=np.float64
+            ), f"{sample!r:.60}, which is not a number; return one for each episode"
         values.append(number)
-    return np.array(values, dtype=float), None
+    return np.array(values, dtype=np.float64), None
 
 
 def _is_single(sample: Any) -> bool:

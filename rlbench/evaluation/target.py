@@ -16,7 +16,7 @@ UNBOUNDED = (-math.inf, math.inf)
 AUTO_SHARE_OF_VALUE = 0.01
 AUTO_SHARE_OF_DEVIATION = 0.05
 AUTO_SHARE_OF_RARE_RATE = 0.5
-AUTO_SHARE_OF_RANGE = 0.0005  # the floor for a rate, and for samples that are all zero
+AUTO_SHARE_OF_RANGE = 0.0005  # the floor for a rate, and for samples that are all zero but for rounding
 
 
 class Reading(NamedTuple):
@@ -75,7 +75,7 @@ class Target:
         if self.binomial:
             return np.maximum(np.minimum(of_deviation, AUTO_SHARE_OF_RARE_RATE * np.minimum(value, 1 - value)), floor)
         wanted = np.maximum(AUTO_SHARE_OF_VALUE * np.abs(value), of_deviation)
-        return np.where(wanted > 0, wanted, floor)
+        return np.where(wanted > 1e-9 * floor, wanted, floor)
 
     def met(self, reading: Reading, auto_slack: float = 1.0) -> BoolArray:
         """Whether each interval has cleared the thresholds, or else is narrow enough."""

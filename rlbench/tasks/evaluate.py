@@ -1,11 +1,9 @@
 """task=evaluate: estimate a policy's properties, alone or against a baseline, until the intervals are narrow."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from rlbench.core.episodes import Detail, Episodes
 from rlbench.core.errors import ConfigError, NotApplicable, suggest
 from rlbench.core.protocol import Estimation
 from rlbench.core.results import Metric, Result
@@ -13,7 +11,7 @@ from rlbench.core.types import OpenProbability, PositiveFloat, PositiveInt
 from rlbench.evaluation.loop import Clearance, Evaluation
 from rlbench.runs.context import Run, Task
 from rlbench.tasks.narrowing import History, plot_narrowing
-from rlbench.tasks.property_settings import build_property, entries, known_ids, ranges_of, read_settings
+from rlbench.tasks.property_settings import build_property, entries, is_known, ranges_of, read_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,19 +55,26 @@ class Evaluate(Task):
 
     def _simulate(self, run: Run, policies: Sequence[Any]) -> Result:
         evaluation, history = self._evaluation(run), History()
+        seed = run.seed("episodes")  # the same for both policies, so that they meet the same luck
 
         def log() -> None:
             if point := history.add(evaluation.total_episodes, {row.name: row.get_metric() for row in evaluation.rows}):
                 run.report.log(evaluation.total_episodes, point)
+
+        def seed_of(episode: int) -> int:
+            own = run.problem.episode_seed(seed, episode)
+            return run.config["seed"] if own is None else own
 
         def result() -> Result:
             return Result(_metrics(evaluation), notes=evaluation.warnings + evaluation.notes(), details=history)
 
         run.report.start("evaluating", evaluation.episode_limit)
         run.report.keep(lambda: _with_solved(run, result()))
-        streams = [_episodes(run, policy, evaluation, evaluation.detail) for policy in policies]
+        streams = [
+            run.problem.episodes(policy, seed, evaluation.episode_limit, evaluation.detail) for policy in policies
+        ]
         try:
-            evaluation.feed(*streams, watch=log, seed_of=lambda _: run.config["seed"])
+            evaluation.feed(*streams, watch=log, on_batch=run.report.advance, seed_of=seed_of)
         finally:
             log()
         return result()
@@ -109,8 +114,10 @@ class Evaluate(Task):
         if self.properties is not None:
             return entries(self.properties)
         names = [name for name, measure in run.problem.properties.items() if measure.default] or ["total_reward"]
-        gated = [name for name in known_ids(run.problem) for suffix in _PAIRED_ROWS if _gates(run, name + suffix)]
-        return {name: {} for name in names + gated}
+        if run.gate is not None:
+            gated = run.gate.metric.removesuffix("/baseline").removesuffix("/difference")
+            names += [gated] if is_known(gated, run.problem) else []
+        return {name: {} for name in names}
 
     def _logged_names(self, run: Run) -> list[str]:
         """The properties asked of a table, which has no episodes to sample and so no use for most settings."""
@@ -138,10 +145,6 @@ class Evaluate(Task):
         return run.problem.estimate(request, run.seed("episodes"), run.report)
 
 
-def _gates(run: Run, row: str) -> bool:
-    return run.gate is not None and run.gate.metric == row
-
-
 def _refuse_clashes(rows: Sequence[str]) -> None:
     """Each row, and each end of its interval, needs a name of its own in results.csv and metrics.jsonl."""
     taken = {"converged", "step"}
@@ -149,15 +152,6 @@ def _refuse_clashes(rows: Sequence[str]) -> None:
         if name in taken:
             raise ConfigError(f"task.properties: the results already use the name {name}; choose another")
         taken.add(name)
-
-
-def _episodes(run: Run, policy: Any, evaluation: Evaluation, detail: Detail) -> Iterator[Episodes]:
-    """Both policies get the same seed, and so meet the same luck."""
-    batches = run.problem.episodes(policy, run.seed("episodes"), evaluation.episode_limit, detail)
-    with contextlib.closing(batches) if hasattr(batches, "close") else contextlib.nullcontext():
-        for batch in batches:
-            yield batch
-            run.report.advance(evaluation.total_episodes)
 
 
 def _metrics(evaluation: Evaluation) -> dict[str, Metric]:

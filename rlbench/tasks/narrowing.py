@@ -54,10 +54,11 @@ def plot_narrowing(history: History, gate: Gate | None, figure: "Figure") -> Non
 
 
 def _draw_panel(axes: "Axes", history: History, names: list[str], marks: list[float]) -> None:
-    counts = np.array(history.counts)
-    curves = [np.array([(p[name].value, p[name].low, p[name].high) for p in history.points]).T for name in names]
+    first = int(np.searchsorted(history.counts, history.counts[-1] / 100))
+    counts, points = np.array(history.counts[first:]), history.points[first:]
+    curves = [np.array([(p[name].value, p[name].low, p[name].high) for p in points]).T for name in names]
     # The first intervals fill the bounds; a view that held them would flatten the last ones to a line.
-    late = np.concatenate([marks, *(curve[:, counts >= counts[-1] / 12].ravel() for curve in curves)])
+    late = np.concatenate([marks, *(curve[:, counts >= counts[-1] / 15].ravel() for curve in curves)])
     least, most = late[np.isfinite(late)].min(), late[np.isfinite(late)].max()
     room = 0.15 * (most - least) or 0.05 * abs(most) or 1.0
     for (value, low, high), label, colour in zip(curves, ("policy", "baseline"), ("C0", "C1"), strict=False):

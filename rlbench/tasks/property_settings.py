@@ -22,9 +22,9 @@ from rlbench.evaluation.predefined import (
     definition_of,
 )
 from rlbench.evaluation.properties import Bound, CheckFn, CustomProperty, Property, Ranges, requested
-from rlbench.evaluation.selection import Statistic, method_named
+from rlbench.evaluation.selection import Choice, Statistic, method_named
 from rlbench.evaluation.tails import CVaR, Quantile
-from rlbench.evaluation.target import UNBOUNDED
+from rlbench.evaluation.target import Target
 
 _FORMS = "write a list of ids, [total_reward,termination], or names with settings, {crash:{id:termination}}"
 
@@ -72,8 +72,9 @@ def entries(properties: Any) -> dict[str, dict[str, Any]]:
     return found
 
 
-def known_ids(problem: Problem) -> list[str]:
-    return list(dict.fromkeys([*problem.properties, *DEFINITIONS, *ALIASES]))
+def is_known(key: str, problem: Problem) -> bool:
+    # A family may have more measures than it lists, such as one for each state.
+    return key in problem.properties or key in DEFINITIONS or key in ALIASES
 
 
 def read_settings(name: str, given: Mapping[str, Any], common: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
@@ -104,10 +105,12 @@ def _build(name: str, settings: Settings, others: Mapping[str, Any], problem: Pr
         if settings.id is not None:
             raise ConfigError("give either id or target")
         _refuse_others(others, "your function's own go under kwargs")
-        check_fn = _check_fn(import_object(settings.target), settings.kwargs)
-        return CustomProperty(name, check_fn, *_request(settings), settings.kwargs)
-    if key not in known_ids(problem):
-        raise ConfigError(f"{key!r} is no known id and has no target; {suggest(key, known_ids(problem))}")
+        check_fn, attributes = _check_fn(import_object(settings.target), settings.kwargs)
+        target, choice = _request(settings)
+        return CustomProperty(name, check_fn, target, choice, attributes)
+    if not is_known(key, problem):
+        listed = dict.fromkeys([*problem.properties, *DEFINITIONS])
+        raise ConfigError(f"{key!r} is no known id and has no target; {suggest(key, listed)}")
     if settings.kwargs:
         raise ConfigError(f"kwargs are for a target; write the settings of {key} beside its id")
 
@@ -138,13 +141,13 @@ def _refuse_others(others: Mapping[str, Any], hint: str) -> None:
         raise ConfigError(f"there is no setting {key} ({hint}); {suggest(key, parameters(Settings))}")
 
 
-def _request(settings: Settings) -> Any:
+def _request(settings: Settings) -> tuple[Target, Choice]:
     planned = settings.method is not None and issubclass(method_named(settings.method), Planned)
     return requested(
         settings.method,
         None if planned and settings.epsilon == "auto" else settings.epsilon,
         settings.kappa,
-        settings.bounds or UNBOUNDED,
+        settings.bounds,
         settings.min_samples,
         settings.relative_error,
         settings.binomial,
@@ -166,20 +169,21 @@ def _statistic(settings: Settings) -> Statistic | None:
     return None if settings.against is None else Threshold(settings.against)
 
 
-def _check_fn(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> CheckFn:
-    """Accept f(property, trajectory) and f(trajectory). The kwargs are attributes of the property too."""
+def _check_fn(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[CheckFn, dict[str, Any]]:
+    """Accept f(property, trajectory) and f(trajectory). Kwargs that are no parameters become attributes."""
     if inspect.isclass(function) or not callable(function):
         raise ConfigError("target must be a function of (trajectory) or of (property, trajectory)")
     signature = inspect.signature(function)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
     passed = {key: value for key, value in kwargs.items() if takes_any or key in signature.parameters}
+    attributes = {key: value for key, value in kwargs.items() if key not in passed}
     bound = functools.partial(function, **passed)
     if _accepts(signature, 1, passed):
-        for key in kwargs.keys() - passed.keys():
+        for key in attributes:
             raise ConfigError(f"the target has no parameter {key}; {suggest(key, list(signature.parameters)[1:])}")
-        return lambda _, trajectory: bound(trajectory)
+        return lambda _, trajectory: bound(trajectory), {}
     if _accepts(signature, 2, passed):
-        return bound
+        return bound, attributes
     raise ConfigError(
         f"target must take (trajectory) or (property, trajectory) and its kwargs, and it takes {signature}"
     )
