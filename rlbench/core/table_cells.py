@@ -4,6 +4,7 @@ Arrays cross to and from NumPy through their buffers: `pyarrow.array`, `pyarrow.
 which takes longer than reading most tables.
 """
 
+import string
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ Cells: TypeAlias = pa.LargeStringArray  # without nulls: a blank cell is ""
 TEXT = pa.large_string()
 # With the no-break and zero-width spaces that pasted text brings, and the mark that joined files leave.
 SPACES = " \t\r\n\v\f\x1a\xa0\u2002\u2003\u2007\u2009\u200b\u200e\u200f\u202a\u202c\u202f\u2060\u3000\ufeff"
+_FULL_WIDTH = {ord(char) + 0xFEE0: char for char in string.ascii_letters + string.digits + ".+-%"}
 _ESCAPED = "^'([" + "".join(f"\\{start}" for start in ESCAPED_STARTS) + "])"
 
 
@@ -90,6 +92,13 @@ def tidy(cells: Cells) -> Cells:
     if may_hold(cells, '="'):
         cells = replace(cells, r'^="([^"]*)"$', r"\1")
     return replace(cells, _ESCAPED, r"\1") if may_hold(cells, "'") else cells
+
+
+def narrow(cells: Cells) -> Cells:
+    """Turn the full-width letters and digits that East Asian keyboards type into the usual ones."""
+    if not matches(cells, r".*[\x{ff05}-\x{ff5a}].*").any():
+        return cells
+    return as_cells(text.translate(_FULL_WIDTH) for text in cells.to_pylist())
 
 
 def show(cell: Any) -> str:

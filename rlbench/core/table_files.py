@@ -23,6 +23,8 @@ from rlbench.core.table_labels import number_text
 HEADER_WITHIN = 200  # rows
 SEPARATORS = "\t,;| "
 BYTES_PER_FILE_BYTE = 6
+# How the lines start that people and programs put below a table.
+REMARK = r"(?i)(sources?|notes?)(:|$)|(exported|generated|printed|created|downloaded|copyright|confidential)\b|©|\*+ "
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _SAVE_AS = "save it as CSV UTF-8, .xlsx or Parquet"
 
@@ -92,8 +94,8 @@ def _names(header: Iterable[str]) -> list[str]:
     return [unescape_text(name.strip(SPACES)) for name in header]
 
 
-def _records(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+def _records(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
 def _read_text(place: str, text: str, names: Sequence[str]) -> Grid:
@@ -165,7 +167,7 @@ def _split_ragged(body: str, separator: str, width: int, place: str, first_row: 
     """Split any body, padding short rows. Refuse what would shift cells or swallow rows."""
     rows: list[list[str]] = []
     try:
-        rows.extend(_records(io.StringIO(re.sub(r'(?m)" +$', '"', body)), separator, strict=False))
+        rows.extend(_records(io.StringIO(re.sub(r'(?m)" +$', '"', body)), separator))
     except csv.Error as error:
         raise ConfigError(f"{place}, row {first_row + len(rows)}: {error}") from None
     if '"' in body:
@@ -175,19 +177,14 @@ def _split_ragged(body: str, separator: str, width: int, place: str, first_row: 
     last_is_optional = (widths > width).any() and any(len(row) == width and not row[-1] for row in rows if any(row))
     for index in np.flatnonzero((widths > width) | ((widths < width) & (separator == " "))).tolist():
         row = rows[index]
-        if _is_prose(row, separator):
-            rows[index] = [separator.join(row)]
+        if not row or re.match(rf"{REMARK}|#+(\s|$)|[-`]{{3}}[-` ]*$", row[0]):
+            rows[index] = [separator.join(row)]  # its separators are only punctuation
         elif len(row) < width or "".join(row[width - last_is_optional :]).strip(SPACES):
             remedy = "write NA in empty cells" if len(row) < width else f"put quotes around a cell with {separator!r}"
             raise ConfigError(f"{place}, row {first_row + index}: {len(row)} cells under a header of {width}; {remedy}")
     columns = itertools.islice(itertools.zip_longest(*rows, fillvalue=""), width)
     cells = [as_cells(column) for column in columns]
     return cells + [as_cells([""] * len(rows))] * (max(width, 1) - len(cells))
-
-
-def _is_prose(row: Sequence[str], separator: str) -> bool:
-    """Whether a line is a comment or a sentence, whose separators are only punctuation."""
-    return not row or bool(re.match(r"#(?!\d)|[^\W\d]+:( |$)|--+$", row[0]))
 
 
 def _require_closed_quotes(rows: list[list[str]], separator: str, width: int, place: str, first_row: int) -> None:
@@ -215,7 +212,7 @@ def _read_workbook(path: Path, content: bytes, names: Sequence[str], sheet: str 
             chosen = chosen or [title for title in titles if fold(title) == fold(str(sheet))]
             if not chosen:
                 raise ConfigError(f"{path} has no sheet {str(sheet)!r} (env.sheet); {suggest(sheet, titles)}")
-        sheets = {title: rows for title in chosen if (rows := _sheet_rows(book.get_sheet_by_name(title)))}
+        sheets = {title: rows for title in chosen if (rows := _sheet_rows(book, title))}
     except python_calamine.CalamineError as error:
         raise ConfigError(f"{path} cannot be opened as a workbook ({error}); {_SAVE_AS}") from None
     if not sheets:
@@ -237,10 +234,17 @@ def _read_workbook(path: Path, content: bytes, names: Sequence[str], sheet: str 
     )
 
 
-def _sheet_rows(sheet: Any) -> list[list[Any]]:
+def _sheet_rows(book: Any, title: str) -> list[list[Any]]:
     """A sheet's cells, with the value of a cell that is merged downwards in each of its rows."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = book.get_sheet_by_name(title, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges or []
+    except MergedCellsNotSupported:  # in .ods
+        sheet, merged = book.get_sheet_by_name(title, load_merged_cells=False), []
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row):
                 row[left] = rows[top][left]
@@ -258,10 +262,10 @@ def _typed_text(value: Any) -> str:
 
 
 def _read_parquet(path: Path, content: bytes) -> Grid:
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+        file = parquet.ParquetFile(pa.BufferReader(content))
         n_cells = file.metadata.num_rows * file.metadata.num_columns
         require_memory(32 * n_cells, f"reading {path}", "keep only the columns in use")
         table = file.read(use_threads=False)

@@ -8,7 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rlbench.core.table_cells import CellError, Cells, as_cells, as_numpy, distinct, matches, replace, show, take
+from rlbench.core.table_cells import (
+    CellError,
+    Cells,
+    as_cells,
+    as_numpy,
+    distinct,
+    matches,
+    narrow,
+    replace,
+    show,
+    take,
+)
 from rlbench.core.types import FloatArray, IntArray
 
 _WHOLE = r"0|-?[1-9]\d{0,14}"  # no leading zero, and few enough digits for a float to hold
@@ -30,7 +41,7 @@ def read_labels(cells: Cells, as_numbers: Callable[[Cells], FloatArray | None]) 
             levels, order = as_cells(map(number_text, numbers.tolist())), np.arange(len(numbers))
         else:
             merged, levels = distinct(_respell(spellings))
-            _require_one_case(levels, merged)
+            _require_one_spelling(levels, merged)
             order = _natural_order(levels)
     except CellError as error:
         raise CellError(int(np.argmax(codes == error.index)), error.message) from None
@@ -59,26 +70,27 @@ def _values(spellings: Cells, as_numbers: Callable[[Cells], FloatArray | None]) 
 def _respell(spellings: Cells) -> Cells:
     """Join spellings that no reader would tell apart: of accents, spaces, 1 and 1.0, TRUE and True."""
     if not matches(spellings, r"[!-~]+( [!-~]+)*").all():
-        spellings = as_cells(" ".join(unicodedata.normalize("NFC", text).split()) for text in spellings.to_pylist())
+        texts = narrow(spellings).to_pylist()
+        spellings = as_cells(" ".join(unicodedata.normalize("NFC", text).split()) for text in texts)
     if matches(spellings, "(?i)true|false").all():
         return pc.ascii_capitalize(spellings)
     padded = r"(0|-?[1-9]\d*)\.00?"
     return replace(spellings, f"^{padded}$", r"\1") if matches(spellings, padded).any() else spellings
 
 
-def _require_one_case(levels: Cells, merged: IntArray) -> None:
-    """Refuse Male beside male. Codes such as A and a, or the genotypes AA and Aa, are labels of their own."""
-    folded, lowered = distinct(pc.utf8_lower(levels))
+def _require_one_spelling(levels: Cells, merged: IntArray) -> None:
+    """Refuse "Male" beside "male" or "Male.". Codes such as A and a, or the genotypes AA and Aa, are distinct."""
+    folded, lowered = distinct(pc.utf8_rtrim(pc.utf8_lower(levels), "."))
     if len(lowered) == len(levels):
         return
-    seen: dict[str, str] = {}
+    seen: dict[int, str] = {}
     for index in np.flatnonzero(np.bincount(folded)[folded] > 1):
         label = str(levels[index])
         usual = label in (label.lower(), label.upper(), label.title(), label.capitalize())
-        if usual and re.match(r"[^\W\d]{3}", label) and (other := seen.setdefault(label.lower(), label)) != label:
+        if usual and re.match(r"[^\W\d]{3}", label) and (other := seen.setdefault(folded[index], label)) != label:
             raise CellError(
                 int(np.argmax(merged == index)),
-                f"{show(label)} and {show(other)} differ only in case; spell them alike, or rename one of them",
+                f"{show(label)} and {show(other)} look like one label; spell them alike, or rename one of them",
             )
 
 

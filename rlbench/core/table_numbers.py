@@ -11,9 +11,9 @@ from rlbench.core.table_cells import (
     Cells,
     among,
     as_numpy,
-    filled,
     matches,
     may_hold,
+    narrow,
     replace,
     select,
     show,
@@ -92,8 +92,7 @@ def _plain_numbers(cells: Cells, separator: str | None) -> FloatArray | None:
         if may_hold(cells, mark) and not matches(head, rf"-?(0\{mark}\d+|\d+\{mark}(\d\d?|\d{{4,}}))").any():
             return None
     try:
-        present = ~marked(cells) if may_hold(cells, "N", "n") else filled(cells)
-        return _cast(pc.replace_substring(cells, ",", ".") if mark == "," else cells, present)
+        return _cast(pc.replace_substring(cells, ",", ".") if mark == "," else cells, ~marked(cells))
     except pa.ArrowInvalid:
         return None
 
@@ -102,6 +101,7 @@ def _undress(cells: Cells) -> Cells:
     """Rewrite signs, currencies, percentages and truth values, leaving digits with their marks and an exponent."""
     if np.all(matches(cells, r"-?[0-9.,]*") | marked(cells)):
         return cells
+    cells = narrow(cells)
     for pattern, replacement in (
         (f"(?i)^({_TRUE})$", "1"),
         (f"(?i)^({_FALSE})$", "0"),

@@ -7,14 +7,16 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rlbench.core.table_cells import CellError, Cells, among, filled, matches, replace, select, show
-from rlbench.core.table_files import fold
-from rlbench.core.types import BoolArray
+from rlbench.core.table_files import REMARK, fold
+from rlbench.core.types import BoolArray, IntArray
 
 LONGEST_FOOTER = 30  # rows
-_TOTAL = r"(?i)(grand |sub-? ?)?totals?\b.*|.+ total:?|summe:?|gesamt\w*:?"
-_STATISTIC = r"(?i)(sum|mean|average|avg|median|count|std|sd|stdev|min|max|minimum|maximum|overall):?"
-_RULE = r"[-=+:|_ ]*[-=_]{3}[-=+:|_ ]*"
-_COMMENT = r"#\s*[^\s\d].*|#+"
+_TOTAL = r"(?i)(grand |sub-? ?)?totals?([ :].*)?|.+ total:?|summe:?|gesamt\w*:?"
+_STATISTIC = r"(?i)(sum|mean|average|avg|median|count|std|sd|stdev|min|max|minimum|maximum|overall|rows|records):?"
+_RULE = r"[-=+:|_ ]*[-=_]{3}[-=+:|_ ]*|:?-+:|:-+|```"
+_COMMENT = r"#+\s*[^\s\d].*|#+"
+_SHEET_ERROR = r"#[A-Z/0]+[!?]?"
+_UNIT = r"[-–%$€£]?|[\[(][^\d]*[\])]|[mkµ]g|[cm]m|mmHg|\w{1,4}/\w{2,3}|years|months|weeks|days|USD|EUR"
 
 
 def data_rows(
@@ -38,6 +40,7 @@ def data_rows(
         suspect[starts_here] = matches(select(column(position), starts_here), f"({_TOTAL})|{_RULE}|{_COMMENT}")
     rows = _Rows(header, column, used, keep=leads >= 0)
     rows.drop_repeated_headers()
+    rows.drop_units()
     rows.drop_asides(np.flatnonzero(suspect & rows.keep).tolist(), leads)
     rows.drop_footer()
     return rows.keep, dict(sorted(rows.left_out.items()))
@@ -71,7 +74,16 @@ class _Rows:
             elif len(names) > 1 and set(map(fold, names)) <= set(map(fold, self.cells(index, everywhere))):
                 raise CellError(index, "the header is repeated with its columns in another order; put them in one")
 
-    def drop_asides(self, suspects: list[int], leads: np.ndarray) -> None:
+    def drop_units(self) -> None:
+        """Drop a row of units right below the header."""
+        if len(self.keep) > 1 and self.keep[0] and len(self.used) > 1:
+            units = [(cell, at) for cell, at in zip(self.cells(0, self.used), self.used, strict=True) if cell]
+            if units and all(
+                re.fullmatch(_UNIT, cell) and not among(self.column(at)[1:], [cell]).any() for cell, at in units
+            ):
+                self.leave_out(0, " ".join(cell for cell, _ in units))
+
+    def drop_asides(self, suspects: list[int], leads: IntArray) -> None:
         """Drop rules, comments and totals, wherever they are. A word that is one of the table's labels is data."""
         verdicts: dict[tuple[int, str], bool] = {}
         for index in suspects:
@@ -80,8 +92,8 @@ class _Rows:
             if re.fullmatch(_RULE, lead):
                 self.keep[index] = not all(re.fullmatch(f"({_RULE})?", cell) for cell in cells)
             elif lead.startswith("#"):
-                others = [cell for cell in cells if cell and cell != lead]
-                if not others or (lead.startswith("# ") and not all(cells)):
+                alone = not any(cell and cell != lead for cell in cells) and not re.fullmatch(_SHEET_ERROR, lead)
+                if re.match(r"#+ ", lead) or (alone and self.count(lead, position) == 1):
                     self.leave_out(index, lead)
             else:
                 if (position, lead) not in verdicts:
@@ -92,9 +104,13 @@ class _Rows:
     def is_total(self, lead: str, position: int, has_gaps: bool) -> bool:
         if re.fullmatch(r"(?i)(grand |sub-? ?)totals?:?", lead):
             return True
-        group = re.fullmatch(r"(?i)(.+) total:?|(?:sub-?)?total:? (?:for |of )?(.+)", lead)
-        if group and not among(self.column(position), [group[1] or group[2]]).any():
-            return False  # such as "Total knee replacement"
+        if group := re.fullmatch(r"(?i)(.+) total:?|(?:sub-?)?total (?:for |of )?([^(]+)", lead):
+            # Of a label or of a column; "Total knee replacement" is neither.
+            of = group[1] or group[2]
+            if not among(self.column(position), [of]).any() and fold(of) not in map(fold, [*self.header, "rows"]):
+                return False
+        if any(among(self.column(other), [lead]).any() for other in self.used if other != position):
+            return False  # a node of a graph
         return has_gaps or self.count(lead, position) == 1
 
     def count(self, text: str, position: int) -> int:
@@ -112,12 +128,14 @@ class _Rows:
             (lead,) = self.cells(index, [position])
             if re.fullmatch(_STATISTIC, lead):
                 is_footer = self.count(lead, position) == 1
-            elif len(cells) > 1 and not all(cells) and re.search(r"[^\W\d]{2}|=", lead):
-                alone = not any(cell and cell != lead for cell in cells)
-                is_remark = (alone and bool(re.search(r"[\s:=]", lead))) or index > apart or ": " in lead + " "
-                is_footer = is_remark and self.is_strange(lead, position, index)
             else:
-                is_footer = bool(re.match(r"(?i)(source|note)s?: ", lead)) and self.count(lead, position) == 1
+                others = sum(bool(cell) and cell != lead for cell in cells)
+                is_sparse = not all(cells) and others <= 1 and re.search(r"[^\W\d]{2}|=", lead)
+                is_sentence = (not others and re.search(r"[\s:=]", lead)) or ": " in lead + " "
+                is_remark = (re.match(REMARK, lead) and not lead.isalpha()) or (
+                    is_sparse and (is_sentence or index > apart)
+                )
+                is_footer = bool(is_remark) and self.is_strange(lead, position, index)
             if not is_footer:
                 return
             self.leave_out(index, lead)

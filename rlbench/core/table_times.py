@@ -1,6 +1,5 @@
 """Put dates, times of day and named visits such as "Week 10" in order."""
 
-import calendar
 import contextlib
 import datetime
 import functools
@@ -11,19 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlbench.core.table_cells import CellError, Cells, as_numpy, distinct, show
+from rlbench.core.table_cells import CellError, Cells, as_numpy, distinct, matches, show
 from rlbench.core.types import FloatArray
 
 _CLOCK = re.compile(
     r"(?:^|,? (?:at )?|(?<=\d)[t:])(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?$"
 )
-_MONTHS = {
-    name: number
-    for number in range(1, 13)
-    for full in [calendar.month_name[number].lower()]
-    for name in (full, full[:3], full[:4])
-}
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, None)}
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)(?:day|s|sday|nesday|rs|rsday|urday)?\.?,? ")
 _FIELD_ORDERS = ("dmy", "mdy", "ymd")
 
@@ -33,6 +28,13 @@ _UNITS = {"min": "minute", "h": "hour", "hr": "hour", "d": "day", "w": "week", "
 _UNITS |= {"yr": "year", "y": "year"}
 # Visits that come before (negative) or after (positive) all the numbered ones.
 _STAGES = {"screening": -2, "baseline": -1, "bl": -1, "endoftreatment": 1, "eot": 1, "endofstudy": 2, "eos": 2}
+
+
+def are_packed_dates(cells: Cells) -> bool:
+    """Whether cells that pass for numbers are dates with the year last, as 31012024 and 01.2024 are."""
+    if matches(cells, r"(19|20)\d\d(0[1-9]|1[0-2])\d\d").all():
+        return False
+    return bool(matches(cells, r"[0-3]\d[0-3]\d(19[5-9]|20[0-4])\d|(0[1-9]|1[0-2])\.(19[5-9]|20[0-4])\d").all())
 
 
 def rank_times(cells: Cells) -> FloatArray:
@@ -91,6 +93,7 @@ def _moment(text: str, fields: str) -> float | None:
 @functools.lru_cache(maxsize=2**14)
 def _day(text: str, fields: str) -> int | None:
     """The ordinal of a date. `fields` gives the order of its parts where the text leaves that open."""
+    text = re.sub(r"^(\d\d)(\d\d)(\d{4})$", r"\1/\2/\3", text)
     parts = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", _WEEKDAY.sub("", text)))
     if len(parts) == 2 and (len(parts[0]) == 4 or len(parts[1]) == 4):  # a month of a year
         parts, fields = [*sorted(parts, key=lambda part: part.isdecimal() and len(part) == 4), "1"], "myd"

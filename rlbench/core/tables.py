@@ -22,7 +22,7 @@ from rlbench.core.table_files import Grid, fold, read_grid
 from rlbench.core.table_labels import read_labels
 from rlbench.core.table_numbers import decimal_marks, is_numeric, marked, read_numbers
 from rlbench.core.table_rows import data_rows, describe
-from rlbench.core.table_times import rank_times
+from rlbench.core.table_times import are_packed_dates, rank_times
 from rlbench.core.types import BoolArray, FloatArray, IntArray
 
 Settings = Mapping[str, str | Sequence[str] | None]
@@ -42,7 +42,7 @@ def read_table(
         sheet: The name of a workbook's sheet, needed if several have the columns.
     """
     required = _settings_by_name(columns)
-    grid = read_grid(Path(path), list(required), sheet)
+    grid = read_grid(Path(path).expanduser(), list(required), sheet)
     table = Table(grid, required, _settings_by_name(optional or {}))
     for note in table.notes:
         _LOG.warning(note)
@@ -136,7 +136,8 @@ class Table:
         """Numbers that sort a time column: its own numbers, or the ranks of dates and of visits such as "Week 10"."""
         cells = self._cells(column)
         self._require_values(column, marked(cells))
-        if is_numeric(cells[:1]) and is_numeric(cells.unique()[:1000]):
+        spellings = cells.unique()
+        if is_numeric(spellings[:1000]) and not are_packed_dates(spellings):
             return self.numbers(column)
         with self._locating(column):
             return rank_times(cells)
