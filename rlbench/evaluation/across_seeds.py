@@ -114,6 +114,10 @@ def iqm_intervals(samples: FloatArray, kappa: float) -> FloatArray:
     A resample's IQM is a weighted sum of the sorted scores, with weights that depend on the draws alone. All samples
     share the draws, so each interval is the same whatever is computed beside it.
     """
+    if len(samples) > (most := _CELLS_AT_ONCE // RESAMPLES):
+        return np.vstack(
+            [iqm_intervals(samples[start : start + most], kappa) for start in range(0, len(samples), most)]
+        )
     ordered, runs = np.sort(samples), samples.shape[1]
     middle = ordered[:, [runs // 2]]  # measured from here, equal scores give an interval of exactly no width
     rng, replicas = generator(0, "across seeds"), []

@@ -20,7 +20,7 @@ from rlbench.tasks.report_summary import COLUMNS, Row
 from rlbench.tasks.report_tables import SIGNATURE, level, plain
 
 RESULTS, SUMMARY, MARKDOWN, LATEX, PAGE = "results.csv", "summary.csv", "summary.md", "summary.tex", "report.html"
-MOST_ROWS_PRINTED = 48
+SCREENFUL = 32  # rows
 MOST_NAMES_PRINTED = 8
 
 
@@ -66,7 +66,7 @@ class Report:
             _write_text(folder / PAGE, render(self.path, study, rows, notes, compared, self.kappa))
         elif _is_ours(folder / PAGE):
             (folder / PAGE).unlink(missing_ok=True)  # it would contradict the new tables
-        print(f"Saved in {folder}: {', '.join(names)}", flush=True)
+        print(f"Saved in {_short(folder)}: {', '.join(names)}", flush=True)
 
     def _compare(self, study: Study, rows: Sequence[Row]) -> str | None:
         known = {name for job in study.finished for metric in job.run.metrics for name in (metric, *metric.split("/"))}
@@ -90,7 +90,9 @@ class Report:
         return joined_results([job.run for job in study.finished], [{k: row.get(k) for k in keys} for row in cells])
 
     def _print(self, study: Study, rows: Sequence[Row], notes: Sequence[str]) -> None:
-        shown = report_tables.abridged(rows, MOST_ROWS_PRINTED, MOST_ROWS_PRINTED, least_each=24)
+        # A screenful of metrics, and at least two: one alone hides a trade-off.
+        n_metrics = max(SCREENFUL // max(len(study.configurations), 1), 2)
+        shown = rows if len(rows) <= SCREENFUL else report_tables.abridged(rows, n_metrics, 2 * SCREENFUL, SCREENFUL)
         if shown:
             table = report_tables.columns(shown, study.keys, self.kappa, brief=True)
             terminal.console().print(report_tables.for_terminal(table))
@@ -101,10 +103,16 @@ class Report:
             lines.append(f"Without results: {', '.join(f'{n:,} {status}' for status, n in counts.items())}.")
             begun = [job for job in study.unfinished if job.status != "not started"]
             for job in begun[:MOST_NAMES_PRINTED]:
-                lines.append(f"  {job.run.folder}: {job.status}" + f", {plain(job.cause, 200)}" * bool(job.cause))
+                lines.append(
+                    f"  {_short(job.run.folder)}: {job.status}" + f", {plain(job.cause, 200)}" * bool(job.cause)
+                )
             lines += [f"  ... and {len(begun) - MOST_NAMES_PRINTED:,} more"] * (len(begun) > MOST_NAMES_PRINTED)
         for line in lines:
             print(plain(line))
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _reading_notes(rows: Sequence[Row], kappa: float) -> list[str]:
@@ -151,7 +159,7 @@ def _claim(folder: Path, source: Path, page: bool) -> list[str]:
     """Make the folder and name the files to write, unless one of them is there and no report wrote it."""
     if folder.exists() and not folder.is_dir():
         raise ConfigError(f"out={folder} is a file; name a folder")
-    names = [RESULTS, SUMMARY, MARKDOWN, LATEX, *[PAGE] * page]
+    names = [SUMMARY, RESULTS, MARKDOWN, LATEX, *[PAGE] * page]
     is_source = folder.exists() and folder.samefile(source)
     if not is_source and any((folder / name).exists() for name in ("run.json", MANIFEST)):
         raise ConfigError(f"out={folder} belongs to another run or sweep; name another folder")

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from rlbench.core.types import FloatArray
 from rlbench.evaluation.across_seeds import mean_intervals
+from rlbench.runs.figures import figure_into
 from rlbench.runs.stored import DamagedRun
 from rlbench.tasks.report_runs import Configuration, Study, is_number
 from rlbench.tasks.report_summary import Row, parameters
@@ -25,18 +25,14 @@ from rlbench.tasks.report_tables import plain
 T = TypeVar("T")
 _LOG = logging.getLogger("rlbench")
 
-MOST_PANELS = 12  # of each kind
+MOST_PANELS = 15  # of each kind
 MOST_SEEDS_DRAWN = 100
 MOST_CATEGORIES = 16
 MOST_POINTS = 80
-# Paul Tol's "muted" and "vibrant" hues, which readers with any colour vision tell apart.
 COLOURS = ("#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#33bbee", "#999933", "#555555")
 _STYLE: Any = {
-    "text.parse_math": False,
     "svg.fonttype": "none",
     "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#ececec",
@@ -78,11 +74,13 @@ def _part_of(shown: int, total: int, what: str) -> list[str]:
     return [f"{shown:,} of {total:,} {what}"] * (shown < total)
 
 
-def _facet_keys(study: Study, overlaid: str | None) -> list[str]:
+def _facet_keys(study: Study, overlaid: str | None, on_axis: bool = False) -> list[str]:
     """The settings that get panels of their own. Other games and tasks never share axes; their settings do if few."""
     facets = [key for key in study.keys if key in ("env", "task") and key != overlaid]
+    of_lines = [key for key in study.keys if not (on_axis and key == overlaid)]
+    lines = list({each.label(of_lines): each for each in study.configurations}.values())
     for key in (key for key in study.keys if key.startswith(("env.", "task.")) and key != overlaid):
-        if max(map(len, _grouped(study.configurations, lambda each: each.label(facets)).values())) > len(COLOURS):
+        if max(map(len, _grouped(lines, lambda each: each.label(facets)).values())) > len(COLOURS):
             facets.append(key)
     return facets
 
@@ -101,11 +99,12 @@ def curve_panels(study: Study, compared: str | None, metrics: Sequence[str], kap
     rank = {name: index for index, name in enumerate(metrics)}
     names.sort(key=lambda name: rank.get(name, len(rank)))
     wanted = [(name, facet) for name in names for facet in groups if name in logged[facet]]
-    panels, logs = [], {}
+    panels = []
+    logs: dict[Configuration, list[list[dict[str, Any]]]] = {}
     for name, facet in wanted[:MOST_PANELS]:
         members = _spread(groups[facet], len(COLOURS))
         logs |= {each: _logs(each, MOST_SEEDS_DRAWN) for each in members if each not in logs}
-        series = [line for each in members if (line := _curve(each.label(others), logs[each], name, kappa))]
+        series = [line for each in members if (line := mean_curve(each.label(others), logs[each], name, kappa))]
         seeds = max(len(each.jobs) for each in members)
         omitted = _part_of(len(members), len(groups[facet]), "configurations")
         omitted += _part_of(MOST_SEEDS_DRAWN, seeds, "seeds")
@@ -136,7 +135,7 @@ def _points(log: Sequence[Mapping[str, Any]], name: str) -> FloatArray:
     return np.array(cells, dtype=np.float64).reshape(-1, 4)
 
 
-def _curve(label: str, logs: Sequence[Sequence[Mapping[str, Any]]], name: str, kappa: float) -> Series | None:
+def mean_curve(label: str, logs: Sequence[Sequence[Mapping[str, Any]]], name: str, kappa: float) -> Series | None:
     """The mean over seeds. A run that stopped early keeps its last value, or the mean would be of the slow ones."""
     runs = [points for log in logs if len(points := _points(log, name))]
     if not runs:
@@ -169,7 +168,7 @@ def parameter_panels(study: Study, rows: Sequence[Row]) -> tuple[list[Panel], in
 
 
 def _parameter_groups(study: Study, rows: Sequence[Row]) -> Iterator[tuple[str, str, list[str], list[Row]]]:
-    facets = {key: _facet_keys(study, key) for key in parameters(study)}
+    facets = {key: _facet_keys(study, key, on_axis=True) for key in parameters(study)}
     for of_metric in _grouped(rows, lambda row: row.metric).values():
         for key, facet_keys in facets.items():
             if key != "env" or len(facets) == 1:
@@ -193,7 +192,8 @@ def _parameter_panel(key: str, facet: str, others: Sequence[str], rows: Sequence
     series = []
     for label in _spread(list(lines), len(COLOURS)):
         cells = [[positions[row.configuration.shown[key]], row.mean, row.low, row.high] for row in lines[label]]
-        points = np.array(sorted(cells, key=lambda cell: cell[0]), dtype=np.float64)
+        points = np.array(cells, dtype=np.float64)
+        points = points[np.argsort(points[:, 0])]
         series.append(Series(label, points[:, 0], points[:, 1], points[:, 2:]))
     omitted = _part_of(len(series), len(lines), "series") + _part_of(len(kept), len(values), "values")
     draw = functools.partial(_draw_numbers, key=key) if numeric else functools.partial(_draw_categories, names=kept)
@@ -237,7 +237,6 @@ def _log_if_wide(axes: Axes, which: str, arrays: Sequence[FloatArray], ratio: fl
         axes.set(**{f"{which}scale": "log", f"{which}lim": (values.min() / 1.6, values.max() * 1.6)})
         axis = axes.xaxis if which == "x" else axes.yaxis
         axis.set_major_locator(LogLocator(numticks=6))
-        axis.set_major_formatter(FuncFormatter(_tick))  # the usual one writes mathtext, which is off
         axis.set_minor_locator(NullLocator())
 
 
@@ -253,13 +252,13 @@ def _panel(
     style = _STYLE | {"svg.hashsalt": repr((title, facet))}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
-        figure = Figure(figsize=(4.6, 2.9), layout="constrained")
         try:
-            draw(figure.add_subplot(), series)
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+            with figure_into(svg, "svg") as figure:
+                figure.set_size_inches(4.6, 2.9)
+                draw(figure.add_subplot(), series)
         except (ValueError, ArithmeticError):
             return Panel(plain(title), plain(facet), "", [], "nothing: the values are too large to draw")
-    # The numbered ids of groups serve nothing, and would repeat.
-    markup = re.sub(r'<g id="\w+"', "<g", svg.getvalue()[svg.getvalue().index("<svg") :])
+    # The prologue and the dated metadata have no place inside a page, and the groups' numbered ids would repeat.
+    markup = re.sub(r'(?s)\A.*?(?=<svg)|<metadata>.*?</metadata>|(?<=<g) id="[\w.]+"', "", svg.getvalue())
     legend = [(colour, plain(line.label, 160)) for colour, line in zip(COLOURS, series, strict=False) if line.label]
     return Panel(plain(title, 160), plain(facet, 160), re.sub(r"\s*\n\s*", " ", markup), legend, ", ".join(omitted))

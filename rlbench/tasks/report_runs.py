@@ -1,6 +1,7 @@
 """Sort a folder's runs into configurations, each holding the runs that differ in seed alone."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,12 +27,18 @@ class Job:
     cause: str = ""
     seed: Any = None
     settings: dict[str, Any] | None = None  # all that decides the results but the seed; None if it cannot be read
+    version: str = ""
+    inputs: dict[str, str] = field(default_factory=dict)  # file -> hash
+    started: str = ""
 
     @property
     def origin(self) -> tuple[str, tuple[tuple[str, str], ...]]:
-        """The version and the input files' hashes."""
-        record = self.run.record
-        return str(record["versions"]["rlbench"]), tuple(sorted(record["inputs"].items()))
+        return self.version, tuple(sorted(self.inputs.items()))
+
+    @property
+    def cell(self) -> tuple[str, str]:
+        """What the jobs of a sweep share if they were asked for with different seeds and nothing else."""
+        return str(self.run.folder.parent), fingerprint(_without_seed(self.swept))
 
 
 @dataclass(eq=False)
@@ -60,6 +67,7 @@ def gather(root: Path, earlier: bool) -> Study:
     jobs, n_earlier = _jobs(root, earlier)
     if not jobs:
         raise ConfigError(f"task.path={root} holds no run; give the folder of a sweep, or one with runs in it")
+    _see_through_seeds(jobs)
     finished = _newest([job for job in jobs if job.status == "ok"])
     unfinished = [job for job in jobs if job.status != "ok"]
     configurations = _pool(jobs, finished)
@@ -114,7 +122,7 @@ def _jobs(root: Path, earlier: bool) -> tuple[list[Job], int]:
         for name, swept in manifest.items():
             folder = sweep / name
             if folder in runs or folder.exists():
-                jobs.append(_job(runs.pop(folder, None) or StoredRun(folder), swept))
+                jobs.append(_job(runs.pop(folder, StoredRun(folder)), swept))
             else:
                 jobs.append(Job(StoredRun(folder), swept, "not started", seed=swept.get("seed")))
     others = [run for folder, run in runs.items() if earlier or folder.parent not in manifests]
@@ -125,8 +133,10 @@ def _job(run: StoredRun, swept: dict[str, Any] | None) -> Job:
     job = Job(run, swept, run.status, run.damage or "", seed=(swept or {}).get("seed"))
     try:
         job.seed, job.settings = run.config["seed"], _deciding_settings(run)
-        job.cause = job.cause or str(run.record["error"] or "")
-        _ = job.origin, run.record["started"]
+        record = run.record
+        job.cause, job.started = job.cause or str(record["error"] or ""), str(record["started"])
+        job.version = str(record["versions"]["rlbench"])
+        job.inputs = {file: str(digest) for file, digest in record["inputs"].items()}
     except (DamagedRun, KeyError, TypeError, AttributeError):
         if job.status == "ok":
             job.status, job.cause = "damaged", f"{run.folder / 'run.json'} lacks some of its entries"
@@ -143,28 +153,41 @@ def _deciding_settings(run: StoredRun) -> dict[str, Any]:
     return flat_settings({key: value for key, value in config.items() if key not in ignored})
 
 
+def _see_through_seeds(jobs: Sequence[Job]) -> None:
+    """In a sweep, `env.seed=${seed}` or `policy.run=runs/${seed}` is a way of differing in seed alone."""
+    cells: dict[tuple[str, str], list[tuple[Job, dict[str, Any]]]] = {}
+    for job in jobs:
+        if job.swept is not None and job.settings is not None:
+            cells.setdefault(job.cell, []).append((job, job.settings))
+    for members in cells.values():
+        first = dict(members[0][1])
+        following = {key for _, own in members if own != first for key in first if own.get(key) != first[key]}
+        if not following:
+            continue
+        uses = Counter(file for job, _ in members for file in job.inputs)
+        for job, own in members:
+            own |= {key: f"{setting_text(first[key])}, ... by seed" for key in following}
+            job.inputs = {file: digest for file, digest in job.inputs.items() if uses[file] > 1}
+
+
 def _newest(jobs: Sequence[Job]) -> list[Job]:
     """One run for each configuration and seed: a repeat is no new evidence."""
     newest: dict[tuple[str, Any], Job] = {}
     for job in jobs:
         key = fingerprint(job.settings or {}), job.seed
-        if key not in newest or str(job.run.record["started"]) > str(newest[key].run.record["started"]):
+        if key not in newest or job.started > newest[key].started:
             newest[key] = job
     return list(newest.values())
 
 
 def _pool(jobs: Sequence[Job], finished: Sequence[Job]) -> list[Configuration]:
     """Group the finished jobs, and charge each other job to the configuration that lacks its seed."""
-
-    def cell(job: Job) -> tuple[Path, str]:
-        return job.run.folder.parent, fingerprint(_without_seed(job.swept))
-
-    siblings = {cell(job): job.settings for job in jobs if job.swept is not None and job.settings}
+    siblings = {job.cell: job.settings for job in jobs if job.swept is not None and job.settings}
     kept = set(map(id, finished))
     pools: dict[str, dict[Any, Configuration]] = {}
     tried: dict[str, tuple[dict[str, Any], set[Any]]] = {}
     for job in jobs:
-        settings = job.settings or (None if job.swept is None else siblings.get(cell(job), _without_seed(job.swept)))
+        settings = job.settings or (None if job.swept is None else siblings.get(job.cell, _without_seed(job.swept)))
         if settings is None:
             continue
         key = fingerprint(settings)

@@ -20,7 +20,7 @@ _BETTER_BY_WORD = {
     "higher": {"value", "reward", "return", "success", "accuracy", "converged", "goal"},
 }
 # Words that turn a name's meaning: final_reward_below counts failures, and value_spread is no value.
-_UNCLEAR_WORDS = {"below", "not", "no", "neg", "negative", "std", "sd", "var", "variance", "spread", "gap", "baseline"}
+_UNCLEAR_WORDS = {"below", "not", "no", "neg", "negative", "std", "sd", "var", "variance", "spread", "gap", "bound"}
 
 
 @dataclass
@@ -50,7 +50,8 @@ COLUMNS = tuple(field.name for field in dataclasses.fields(Row))[2:]
 def summarise(study: Study, metrics: Sequence[str] | None, kappa: float) -> list[Row]:
     """One row for each metric of each configuration, by metric. A configuration with no result has one empty row."""
     by_metric: dict[str, list[Row]] = {name: [] for name in metrics or ()}
-    known, empty = {}, []
+    known: dict[str, None] = {}
+    empty = []
     for configuration in study.configurations:
         scores: dict[str, list[float]] = {}
         for job in configuration.jobs:
@@ -92,7 +93,7 @@ def _estimate(rows: Sequence[Row], kappa: float) -> None:
         return
     of_mean = across_seeds.mean_intervals(samples[finite], kappa).tolist()
     of_iqm = across_seeds.iqm_intervals(samples[finite], kappa).tolist()
-    for row, mean_ends, iqm_ends in zip((rows[index] for index in finite), of_mean, of_iqm, strict=True):
+    for row, mean_ends, iqm_ends in zip((rows[index] for index in finite.tolist()), of_mean, of_iqm, strict=True):
         if row.metric == "converged":  # a share of the seeds
             mean_ends = list(map(float, wilson(row.scores.sum(), row.seeds, kappa)))
         (row.low, row.high), (row.iqm_low, row.iqm_high), row.guarantee = mean_ends, iqm_ends, "approximate"
@@ -161,10 +162,10 @@ def _rivals(
     rivals = {}
     for entrants in contests.values():
         value = entrants[0][1].shown[key] if wanted is None else wanted
-        references = {own: each for own, each in entrants if each.shown[key] == value}
-        for own, each in entrants:
+        references = {variant: each for variant, each in entrants if each.shown[key] == value}
+        for variant, each in entrants:
             if references and each.shown[key] != value:
-                rivals[each] = references.get(own) or next(iter(references.values()))
+                rivals[each] = references.get(variant) or next(iter(references.values()))
     return rivals
 
 

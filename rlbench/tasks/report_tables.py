@@ -54,8 +54,8 @@ def columns(rows: Sequence[Row], keys: Sequence[str], kappa: float, brief: bool 
         return Column(name, [_number(getattr(row, field), n) for row, n in zip(rows, digits, strict=True)], True)
 
     def intervals(name: str, prefix: str) -> Column:
-        ends = zip(numbers("", f"{prefix}low").cells, numbers("", f"{prefix}high").cells, strict=True)
-        return Column(name, [f"[{low}, {high}]" if low or high else "" for low, high in ends])
+        ends = zip(rows, numbers("", f"{prefix}low").cells, numbers("", f"{prefix}high").cells, strict=True)
+        return Column(name, [_interval(*cells) for cells in ends])
 
     rivals = {row.against for row in rows if row.improvement is not None}
     has_seeds = any(row.seeds > 1 for row in rows)
@@ -72,6 +72,12 @@ def columns(rows: Sequence[Row], keys: Sequence[str], kappa: float, brief: bool 
     if len(rivals) > 1:
         found.append(Column("against", ["" if row.improvement is None else str(row.against) for row in rows]))
     return [Column(plain(c.name), list(map(plain, c.cells)), c.numeric) for c in found if any(c.cells)]
+
+
+def _interval(row: Row, low: str, high: str) -> str:
+    if row.seeds > 1 and low and row.low == row.high:
+        return "all equal"
+    return f"[{low}, {high}]" if low or high else ""
 
 
 def _digits(row: Row) -> int:
