@@ -3,6 +3,8 @@
 from rlbench.mean_field.auto import AutoSolver
 from rlbench.mean_field.definition import Successors
 from rlbench.mean_field.environment import Environment, exploitability_score
+from rlbench.mean_field.omi import OccupationMeasureInclusion
+from rlbench.mean_field.omo import MFOMO
 from rlbench.mean_field.solvers import (
     BoltzmannPolicyIteration,
     CustomUpdate,
@@ -16,6 +18,7 @@ from rlbench.mean_field.solvers import (
 from rlbench.mean_field.solving import Solution
 
 __all__ = [
+    "MFOMO",
     "AutoSolver",
     "BoltzmannPolicyIteration",
     "CustomUpdate",
@@ -24,6 +27,7 @@ __all__ = [
     "FixedPoint",
     "Iterate",
     "MunchausenMirrorDescent",
+    "OccupationMeasureInclusion",
     "OnlineMirrorDescent",
     "PriorDescent",
     "Solution",

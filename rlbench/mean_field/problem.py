@@ -16,6 +16,7 @@ from rlbench.core.imports import UserObject
 from rlbench.core.protocol import Problem, Solver, Uniform
 from rlbench.core.results import Metric, Progress, Result
 from rlbench.core.saved import Saved
+from rlbench.core.search import Search, Statistic
 from rlbench.core.types import FloatArray, IntArray, NonNegativeFloat, NonNegativeInt
 from rlbench.mean_field import agent
 from rlbench.mean_field.arrays import position, real_array
@@ -150,6 +151,13 @@ class MeanFieldSolver(Solver):
         self.algorithm.check(problem.game)
         problem.game.policy(self.pi_0, "solver.pi_0")
         return _METRICS
+
+    def search(self) -> Search:
+        statistics = {
+            "expl": Statistic("exploitability", None if self.atol == "auto" else self.atol or None),
+            "iter": Statistic("iterations", self.max_iter),
+        }
+        return Search(self.algorithm.space, statistics, start="pi_0")
 
     def solve(self, problem: MeanFieldProblem, seed: int, report: Progress) -> Result:
         report.start("solving", self.max_iter)

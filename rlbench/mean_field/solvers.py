@@ -1,15 +1,17 @@
 """The classical iterations, their presets, and a user's own update."""
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from rlbench.core.errors import ConfigError
 from rlbench.core.imports import UserObject
+from rlbench.core.search import Range, Space
 from rlbench.core.types import FloatArray, NonNegativeFloat, PositiveFloat, PositiveInt, Probability
 from rlbench.core.validation import checked
 from rlbench.mean_field import passes, policies
@@ -24,6 +26,8 @@ class FictitiousPlay(Algorithm):
 
     Perrin et al. (2020), "Fictitious Play for Mean Field Games".
     """
+
+    space: ClassVar[Space] = {"alpha": Range(0, 1)}
 
     @checked
     def __init__(self, alpha: Probability | None = 0.0) -> None:
@@ -44,6 +48,8 @@ class OnlineMirrorDescent(Algorithm):
     Pérolat et al. (2022), "Scaling Mean Field Games by Online Mirror Descent".
     """
 
+    space: ClassVar[Space] = {"alpha": Range(1e-5, 1e5, log=True)}
+
     @checked
     def __init__(self, alpha: PositiveFloat = 1.0) -> None:
         self.alpha = alpha
@@ -61,6 +67,8 @@ class PriorDescent(Algorithm):
 
     Cui and Koeppl (2021), "Approximately Solving Mean Field Games via Entropy-Regularized Deep RL".
     """
+
+    space: ClassVar[Space] = {"eta": Range(1e-5, 1e5, log=True), "n_inner": Range(1, 101, step=5, nullable=True)}
 
     @checked
     def __init__(self, eta: PositiveFloat = 1.0, n_inner: PositiveInt | None = None) -> None:
@@ -91,6 +99,8 @@ class _Memoryless(Algorithm):
 class FixedPoint(_Memoryless):
     """Play the best response, or at a `temperature` above 0 the softmax of Q*/temperature."""
 
+    space: ClassVar[Space] = {"temperature": Range(1e-5, 1e5, log=True)}
+
     @checked
     def __init__(self, temperature: NonNegativeFloat = 0.0) -> None:
         self.temperature = temperature
@@ -103,6 +113,8 @@ class FixedPoint(_Memoryless):
 
 class BoltzmannPolicyIteration(_Memoryless):
     """Play the softmax of lr · Q^π. It ends at a smoothed equilibrium, not at Nash."""
+
+    space: ClassVar[Space] = {"lr": Range(1e-5, 1e5, log=True)}
 
     @checked
     def __init__(self, lr: PositiveFloat = 1.0) -> None:
@@ -118,6 +130,8 @@ class MunchausenMirrorDescent(Algorithm):
     Laurière et al. (2022), "Scalable Deep Reinforcement Learning Algorithms for Mean Field Games". Their q is
     tau · ln π plus the Q^π of these rewards.
     """
+
+    space: ClassVar[Space] = {"tau": Range(1e-5, 1e5, log=True), "a": Range(0, 1)}
 
     @checked
     def __init__(self, tau: PositiveFloat = 1.0, a: Probability = 1.0) -> None:
@@ -177,7 +191,7 @@ class CustomUpdate(Algorithm):
             yield current
 
     def _build(self) -> Any:
-        target = self.target
-        if isinstance(target, str):
-            return UserObject(target, self.kwargs).build()
-        return target(**self.kwargs) if inspect.isclass(target) else lambda iterate: target(iterate, **self.kwargs)
+        if isinstance(self.target, str):
+            return UserObject(self.target, self.kwargs).build()
+        bound = functools.partial(self.target, **self.kwargs)
+        return bound() if inspect.isclass(self.target) else bound

@@ -4,9 +4,10 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from rlbench.core.results import SILENT, Progress
+from rlbench.core.search import Space
 from rlbench.core.types import FloatArray, NonNegativeFloat, NonNegativeInt, PositiveInt
 from rlbench.core.validation import checked
 from rlbench.mean_field.definition import Definition
@@ -20,6 +21,8 @@ _RESOLUTION = 1e-14  # of an exploitability, relative to the action values
 
 class Algorithm(ABC):
     """A method for finding an equilibrium. It keeps no state between calls, so one object can solve many games."""
+
+    space: ClassVar[Space] = {}  # the settings that `task=tune` searches
 
     @abstractmethod
     def iterates(self, game: Game, start: Evaluation) -> Iterator[Evaluation]:
