@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rlbench.core.types import FloatArray, IntArray

@@ -103,12 +103,12 @@ class MLP(Model):
         self.head_bias = self._parameter(np.zeros(self.stride))
         self.weights = [self.inputs, *self.layers, *self.biases, self.head, self.head_bias]
         self._logits = np.zeros(graph.n_edges, np.float32)
-        self._has_onednn = device == CPU and torch.backends.mkldnn.is_available()
+        self.has_onednn = device == CPU and torch.backends.mkldnn.is_available()
         self._network: Network | None = None
 
     def __call__(self, states: IntArray) -> Tensor:
         # oneDNN multiplies up to twice as fast as the default BLAS, but compiles anew for each shape.
-        blocked = self._has_onednn and len(states) > 2 * ROWS_A_BLOCK
+        blocked = self.has_onednn and len(states) > 2 * ROWS_A_BLOCK
         if blocked:
             states = np.concatenate([states, states[: -len(states) % ROWS_A_BLOCK]])
         units = functional.embedding_bag(self.tensor(self.graph.features[states]), self.inputs, mode="sum")

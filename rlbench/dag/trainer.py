@@ -112,11 +112,13 @@ class Trainer:
             self.log_scale = exact.log_sum_exp(log_rewards + log_ratios) - math.log(len(first))
         self._last = self._batch(first.edges)
         self._last_loss = self._evaluate_loss(self._last).item()
+        if potential is not None and not self._last.was_read("potential"):
+            raise ConfigError("potential has no effect on this loss; use fl_db, or a loss that reads batch.potential")
 
-    def sample(self) -> IntArray:
-        """Draw a batch from the behaviour policy, as the edges of one trajectory after another."""
+    def sample(self, n: int | None = None) -> IntArray:
+        """Draw a batch, or `n` trajectories, from the behaviour policy, as the edges of one trajectory after another."""
         graph, config = self.graph, self.settings
-        draws = self._rng.random((config.batch_size, graph.longest))
+        draws = self._rng.random((n or config.batch_size, graph.longest))
         logits, network = self.model.for_sampler()
         return draw_trajectories(
             graph.offsets, graph.targets, graph.source, logits, network, config.epsilon, config.temperature, draws
@@ -200,7 +202,7 @@ class Trainer:
             raise ConfigError(f"a loss must return a tensor of one number, such as residuals.mean(); got {given}")
         if not loss.requires_grad:
             raise ConfigError(
-                "the loss has no gradient; compute it with torch from the batch's tensors, such as log_pf"
+                "the loss has no gradient; compute it with torch from tensors such as batch.log_pf"
             )
         return loss
 
