@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= env=beach_bar task=solve
-BENCHMARKS := mean_field occupation evaluation counterfactual bandit dag sweeps
+BENCHMARKS := mean_field mean_field_optimisation evaluation counterfactual bandit dag sweeps
 
 run: .venv/.ok ## Set up, then solve the beach bar; or: make run ARGS="env=bandit"
 	$(BIN)/rlbench $(ARGS)

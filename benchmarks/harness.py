@@ -12,8 +12,9 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 RLBENCH = str(Path(sys.executable).with_name("rlbench"))
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
-# Both sides get one thread, and the BLAS kernel that their own library picks for this processor.
-ONE_THREAD = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")} | dict.fromkeys(_THREADS, "1")
+# Both sides get one thread, cached bytecode, and the BLAS kernel that their own library picks for this processor.
+_UNSET = ("OPENBLAS_", "PYTHONDONTWRITEBYTECODE")
+ONE_THREAD = {k: v for k, v in os.environ.items() if not k.startswith(_UNSET)} | dict.fromkeys(_THREADS, "1")
 
 
 def peer_python(name: str) -> str:

@@ -94,7 +94,7 @@ def _nearest_key(group: str, key: str, known: dict[str, Any]) -> str:
 
 
 def _with_absolute_paths(value: Any, key: str) -> Any:
-    if isinstance(value, list) and value and isinstance(value[0], Path):
+    if isinstance(value, list) and any(isinstance(item, Path) for item in value):
         return [_with_absolute_paths(item, key) for item in value]
     if not isinstance(value, Path):
         return value

@@ -6,6 +6,7 @@ defaults list is used directly instead: ten times quicker, and safe inside a use
 
 import copy
 import functools
+import importlib.resources
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,11 +21,10 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import rlbench.configs
 from rlbench.core.errors import ConfigError, suggest
 from rlbench.runs.yaml_files import read_yaml
 
-PACKAGED = Path(rlbench.configs.__file__).parent
+PACKAGED = Path(str(importlib.resources.files("rlbench.configs")))
 GROUPS = ("env", "task", "solver", "policy", "launcher", "experiment")
 _SUFFIXES = (".yaml", ".yml")
 _STUDY = "the_given_file"

@@ -34,7 +34,7 @@ def make_job(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
     if "_name_" in task and catalog.option("task", task["_name_"]).get("_standalone_"):
         job["task"] = _complete(catalog, "task", task)
     else:
-        job["env"] = _env(catalog, given, job["_notes_"])
+        job["env"] = _env(catalog, given, task.get("_name_", "evaluate"), job["_notes_"])
         solves = "solve" in job["env"]["_tasks_"] and not any(given[role] for role in ROLES)
         job["task"] = _complete(catalog, "task", task, "solve" if solves else "evaluate")
         _require_task(job)
@@ -117,11 +117,11 @@ def _complete(catalog: Catalog, group: str, changes: Config, default: str = "", 
     return node
 
 
-def _env(catalog: Catalog, given: Config, notes: list[str]) -> Config:
+def _env(catalog: Catalog, given: Config, task: str, notes: list[str]) -> Config:
     """The environment. Under a saved policy it starts from the settings of the run that saved it."""
     changes = given.pop("env")
     runs = [given[role]["run"] for role in ROLES if given[role].get("_name_") == "saved" and given[role].get("run")]
-    saved = _saved_env(Path(str(runs[0])).expanduser()) if runs else {}
+    saved = _saved_env(catalog, Path(str(runs[0])).expanduser(), task) if runs else {}
     name = changes.get("_name_", saved.get("_name_"))
     # A user's own file is read afresh: what it says now is what they mean.
     if name == saved.get("_name_") and ("_name_" not in changes or packaged().find(f"env/{name}")):
@@ -137,15 +137,24 @@ def _env(catalog: Catalog, given: Config, notes: list[str]) -> Config:
     return env
 
 
-def _saved_env(run: Path) -> Config:
+def _saved_env(catalog: Catalog, run: Path, task: str) -> Config:
+    """The environment's settings in a saved run, less those that this task would not use."""
     if not run.exists():
         raise ConfigError(f"policy.run: there is no folder {run}")
-    return dict(StoredRun(run.parent if run.is_file() else run).config["env"])
+    saved = StoredRun(run.parent if run.is_file() else run).config["env"]
+    only = _complete(catalog, "env", saved).get("_only_", {})
+    return {key: value for key, value in saved.items() if task in only.get(key, [task])}
+
+
+def _kind(task: Config) -> str:
+    """The packaged task that a user's own task file builds on."""
+    module = task["_target_"].rpartition(".")[0]
+    return str(module.removeprefix("rlbench.tasks.") if module.startswith("rlbench.tasks.") else task["_name_"])
 
 
 def _require_task(job: Config) -> None:
     env, task = job["env"], job["task"]
-    if task.get("_kind_", task["_name_"]) not in env["_tasks_"]:
+    if _kind(task) not in env["_tasks_"]:
         tasks = ", ".join(env["_tasks_"])
         raise NotApplicable(f"task={task['_name_']} does not apply to env={env['_name_']}; choose from {tasks}")
 
@@ -196,7 +205,7 @@ def _refuse_unused(catalog: Catalog, unused: Config, job: Config) -> None:
             raise NotApplicable(f"{key} is not used by task={task}; remove it, or choose another task")
     for group in (part for part in PARTS if part in job):
         for key, tasks in job[group].get("_only_", {}).items():
-            if job["task"].get("_kind_", task) not in tasks and _is_changed(catalog, job, group, key):
+            if _kind(job["task"]) not in tasks and _is_changed(catalog, job, group, key):
                 raise NotApplicable(f"{group}.{key} is not used by task={task}, only by task={' or '.join(tasks)}")
 
 

@@ -135,8 +135,7 @@ def _launch(
 
 def _summarise(home: Path, multirun: bool, page: bool) -> None:
     if multirun:
-        with contextlib.suppress(ConfigError):  # no job got as far as a folder; the failures say why
-            Report(home).write(page=page)
+        Report(home).write(page=page)
     elif not StoredRun(home).damage:
         show(StoredRun(home))
 
