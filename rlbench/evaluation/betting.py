@@ -122,6 +122,7 @@ class Binomial(Betting):
         epsilon = target.epsilon
         if epsilon is None or epsilon == "auto":
             raise ConfigError("the method binomial needs a number as epsilon; give one, or use the method betting")
+        epsilon = min(epsilon, 1.0)  # any interval meets a larger one
         self._exact_kappa = _EXACT_SHARE * target.kappa
         self._last_chance = target.episode_limit or math.inf
         if target.relative_error:

@@ -68,7 +68,7 @@ def requested(
     if relative_error and epsilon in (None, "auto"):
         raise ConfigError("relative_error needs a number as epsilon; for 5% of the mean give epsilon 0.05")
     named = None if st_method is None else method_named(st_method)
-    binomial = binomial or (named is not None and named.needs_binomial and (least, most) == (0, 1))
+    binomial = binomial or (named is not None and named.needs_binomial and (least, most) in ((0, 1), UNBOUNDED))
     if binomial and (least > 0 or most < 1):
         raise ConfigError(f"binomial samples are 0 or 1, so leave out the bounds ({least}, {most})")
     if isinstance(statistic, Threshold):

@@ -137,7 +137,9 @@ class Evaluate(Task):
 
     def _logged_rows(self, run: Run) -> list[str]:
         names = self._logged_names(run) or run.problem.estimate_metrics
-        return [name + suffix for name in names for suffix in (_PAIRED_ROWS if "baseline" in run.sources else ("",))]
+        # A name such as value/unaware is itself a baseline's row, and has no pair.
+        paired = [name for name in names if "baseline" in run.sources and "/" not in name]
+        return [*names, *(name + suffix for name in paired for suffix in _PAIRED_ROWS[1:])]
 
     def _estimate(self, run: Run, policy: Any, baseline: Any = None) -> Result:
         kappa = self.kappa if self.joint_kappa is None else self.joint_kappa / len(self._logged_rows(run))
