@@ -59,13 +59,13 @@ def _uniforms(seed: int, stream: str, ids: IntArray, count: int) -> FloatArray:
     return rng.random((len(ids), count))
 
 
-@compiled
+@compiled(inline="always")
 def pick(probabilities: FloatArray, uniform: float) -> int:
-    """The index that a uniform number in [0, 1) selects; never one of probability 0, whatever the rounding."""
+    """The index that a uniform number in [0, 1) selects. It counts, because a random branch is slow."""
     chosen, below = 0, 0.0
-    for i in range(len(probabilities)):
-        chosen = i if (below <= uniform) & (probabilities[i] > 0) else chosen
+    for i in range(len(probabilities) - 1):
         below += probabilities[i]
+        chosen += below <= uniform
     return chosen
 
 
@@ -82,11 +82,11 @@ def _play(
     rewards: FloatArray,
 ) -> None:
     episodes, steps = states.shape
-    for t in range(steps):
-        when = min(t, len(successors) - 1)
-        for i in range(episodes):
-            s = states[i, t]
+    for i in range(episodes):
+        s = states[i, 0]
+        for t in range(steps):
             a = pick(policy[t, s], choices[i, t])
-            actions[i, t], rewards[i, t] = a, pay[t, s, a]
+            states[i, t], actions[i, t], rewards[i, t] = s, a, pay[t, s, a]
             if t < steps - 1:
-                states[i, t + 1] = successors[when, pick(probabilities[when, :, s, a], luck[i, t + 1]), s, a]
+                when = min(t, len(successors) - 1)
+                s = successors[when, pick(probabilities[when, :, s, a], luck[i, t + 1]), s, a]

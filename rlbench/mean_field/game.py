@@ -123,13 +123,15 @@ class Game:
             raise ConfigError("the rewards are so large that their sum overflows; scale them down")
         return Evaluation(policy, mu, L, kernel, rewards, q, q_star, exploitability, value)
 
-    def try_first_step(self) -> None:
-        """Call the user's functions once, so that their answers are checked."""
-        if self.calls_user:
-            L = np.outer(self.mu0, np.full(self.m, 1 / self.m))
-            self.require_finite_rewards(0, self.reward(0, self.mu0, L))
-            if self.T:
-                self.transition(0, self.mu0, L)
+    def try_first_step(self) -> int:
+        """Call the game's functions once, so that their answers are checked. Returns K, the number of successors."""
+        L = np.outer(self.mu0, np.full(self.m, 1 / self.m))
+        rewards = self.reward(0, self.mu0, L)
+        self.require_finite_rewards(0, rewards)
+        states = self.transition(0, self.mu0, L).states if self.T else L[None]
+        if rewards.shape != L.shape or states.shape[1:] != L.shape:
+            raise ConfigError("a reward_fn or transition_fn borrowed from a built-in game needs that game's S and A")
+        return len(states)
 
     def require_finite_rewards(self, t: Time, rewards: FloatArray) -> None:
         if not (finite := np.isfinite(rewards)).all():

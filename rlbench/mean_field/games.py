@@ -198,6 +198,8 @@ def linear_quadratic(
     """
     S, A = (2 * el + 1,), (2 * m + 1,)
     require_room(T, S, A, 7 * (T + 1))
+    if max(sigma, delta, abs(k), abs(q)) > 1e30:
+        raise ConfigError(f"sigma, delta, k and q must be at most 1e30 in size, got {(sigma, delta, k, q)}")
     x, u = np.arange(-el, el + 1.0), np.arange(-m, m + 1.0)
     noise = np.arange(-3.0, 4.0)[:, None, None]
     weights = np.exp(-((sigma * noise) ** 2) / 2)
@@ -216,7 +218,9 @@ def linear_quadratic(
     def transition(t: Time, mu: Array, L: Array) -> Successors:
         target = without_mean + (k * delta * (to_numpy(mu) @ x))[..., None, None, None]
         # The defaults land exactly halfway between places, where rounding noise would otherwise choose the side.
-        return Successors((target.round(9).round().clip(-el, el) + el).astype(np.int64), chances)
+        place = target.round(9).round()
+        # Unlike clip, these turn even a NaN into a state, which the compiled passes take on trust.
+        return Successors((np.fmin(np.fmax(place, -el), el) + el).astype(np.int64), chances)
 
     widest = 2.0 * el
     low = (constant - abs(slope) * widest - curvature.clip(min=0) * widest**2).min()
@@ -246,7 +250,8 @@ def random_linear(
     def transition(t: Time, mu: Array, L: Array) -> Successors:
         xp = namespace(L)
         logits = (xp.asarray(p1) @ L + xp.asarray(p2)).reshape(*L.shape[:-2], n, n, n)
-        weights = xp.exp(logits - xp.amax(logits, axis=-3, keepdims=True))
+        # Logits lie within ±2m, so only a large m needs the shift that keeps their exponentials finite.
+        weights = xp.exp(logits if m < 300 else logits - xp.amax(logits, axis=-3, keepdims=True))
         return Successors(states, weights / weights.sum(-3, keepdims=True))
 
     low, high = (r1.min(1).clip(max=0) + r2.min(1)).min(), (r1.max(1).clip(min=0) + r2.max(1)).max()

@@ -13,9 +13,11 @@ from rlbench.core.compiled import compiled
 from rlbench.core.types import FloatArray, IntArray
 
 TIE = 1e-12  # action values this close, relatively, count as equal
+_LEAST_EXPONENT = -230.0  # a probability of 1e-100 changes no result, and underflow is several times slower
+_FUSED = {"contract"}  # allow fused multiply-add, and none of the shortcuts that would lose a NaN
 
 
-@compiled
+@compiled(fastmath=_FUSED)
 def forward(
     states: IntArray,
     probabilities: FloatArray,
@@ -63,7 +65,7 @@ def advance(
     forward(states, probabilities, policy, t, t + 1, mu, L)
 
 
-@compiled
+@compiled(fastmath=_FUSED)
 def backward(
     states: IntArray,
     probabilities: FloatArray,
@@ -137,8 +139,8 @@ def soft_backward(
 
 
 @compiled
-def shifted_sum(base: FloatArray, weight: float, q: FloatArray, logits: FloatArray) -> None:
-    """logits = base + weight q, less its largest entry in each state, so that its exponential cannot overflow."""
+def shifted_sum(base: FloatArray, weight: float, q: FloatArray, logits: FloatArray, exponents: FloatArray) -> None:
+    """logits = base + weight q, less the largest of each state; `exponents` are those, kept clear of underflow."""
     steps, n, m = q.shape
     for t in range(steps):
         for s in range(n):
@@ -147,7 +149,8 @@ def shifted_sum(base: FloatArray, weight: float, q: FloatArray, logits: FloatArr
                 logits[t, s, a] = logit = base[t, s, a] + weight * q[t, s, a]
                 top = max(top, logit)
             for a in range(m):
-                logits[t, s, a] -= top
+                logits[t, s, a] = logit = logits[t, s, a] - top
+                exponents[t, s, a] = _LEAST_EXPONENT if logit < _LEAST_EXPONENT else logit
 
 
 @compiled

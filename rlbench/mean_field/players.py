@@ -34,8 +34,7 @@ class Players:
 
     def __init__(self, game: Game, n_players: int) -> None:
         self.game, self.n_players = game, n_players
-        L = np.outer(game.mu0, np.full(game.m, 1 / game.m))
-        self.successors = len(game.transition(0, game.mu0, L).states) if game.T else 1
+        self.successors = game.try_first_step()
 
     def games_within(self, entries: float, calls: float) -> int:
         """How many games fit in arrays of so many entries, and in so many calls of a user's functions."""
@@ -144,7 +143,7 @@ def _scatter(counts: IntArray, to: IntArray, chances: FloatArray, rng: np.random
     """Split the players of each state and action over its successors, and count them by state."""
     games, n, _ = counts.shape
     game, s, a = occupied = counts.nonzero()
-    moved = rng.multinomial(counts[occupied], chances[game, :, s, a])
+    moved = rng.multinomial(counts[occupied], chances[game, :, s, a].clip(0, 1))
     arrivals = np.bincount((game[:, None] * n + to[game, :, s, a]).ravel(), moved.ravel(), games * n)
     return arrivals.astype(np.int64).reshape(games, n)
 

@@ -17,7 +17,7 @@ _SHARE = "share of the crowd"
 
 def plot_solution(solution: Solution, figure: Figure) -> None:
     figure.set_size_inches(11, 4.4)
-    left, right = figure.subfigures(1, 2, width_ratios=(1, 1.25))
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1, 1.25))[0]
     _convergence(solution, left.subplots())
     S = [size for size in solution.game.env.S if size > 1] or [1]
     mu = solution.best.mu.reshape(-1, *S).clip(min=1e-300)  # a logarithmic colour scale leaves zeros blank

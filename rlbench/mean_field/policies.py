@@ -13,10 +13,9 @@ def log(policy: FloatArray) -> FloatArray:
 
 def mirror_step(logits: FloatArray, q: FloatArray, step_size: float) -> tuple[FloatArray, FloatArray]:
     """The new logits and their policy π'(a|s) ∝ exp(logits + step_size · q). The largest logit of a state is 0."""
-    shifted = np.empty(q.shape)
-    passes.shifted_sum(logits, step_size, q, shifted)
-    policy = np.exp(shifted)
-    passes.normalise(policy)
+    shifted, policy = np.empty(q.shape), np.empty(q.shape)
+    passes.shifted_sum(logits, step_size, q, shifted, policy)
+    passes.normalise(np.exp(policy, out=policy))
     return shifted, policy
 
 
