@@ -1,4 +1,4 @@
-# Three methods in turn, with nothing to tune.
+# Mirror descent and interior-point Newton steps in turn, with nothing to tune.
 defaults:
   - family/mean_field@_here_
   - _self_

@@ -1,30 +1,31 @@
-"""The solver that needs no tuning: three methods in turn, since no single one solves every game.
+"""The solver that needs no tuning: several methods take turns, since no single one solves every game."""
 
-Each keeps log-policies, takes its first step size from the game's own stakes, and yields after every evaluation.
-"""
-
-import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from rlbench.core.types import FloatArray
-from rlbench.mean_field import passes, policies
+from rlbench.mean_field import central_path
+from rlbench.mean_field.first_order import momentum, proximal, sign_adaptive
 from rlbench.mean_field.game import Evaluation, Game
+from rlbench.mean_field.sensitivity import find_coupling
 from rlbench.mean_field.solving import Algorithm, Solution, Tolerance, action_spread
 
-LOG_FLOOR = -30.0  # an action this unlikely costs nothing, and can still come back soon
+_AFFORDABLE, _CHEAP = 2e10, 5e8  # costs of a Newton step at which one path is followed, and many
 
 
 class AutoSolver(Algorithm):
-    """Sign-adaptive mirror descent, then Anderson-accelerated proximal steps, then mirror descent with momentum."""
+    """Three kinds of mirror descent, then Newton's method along an interior path, then restarts of them all."""
 
     def iterates(self, game: Game, start: Evaluation) -> Iterator[Evaluation]:
-        stakes = action_spread(game.evaluate(game.policy("uniform"))) or action_spread(start) or 1.0
-        yield from itertools.islice(sign_adaptive(game, start, stakes), 1500)
-        yield from itertools.islice(proximal(game, start, stakes), 500)
-        yield from momentum(game, start, stakes)
+        best = start
+        for turn in _turns(game, start, lambda: best):
+            for current in turn:
+                if current.exploitability < best.exploitability:
+                    best = current
+                yield current
 
     def solve(
         self,
@@ -40,78 +41,33 @@ class AutoSolver(Algorithm):
         return super().solve(env, pi_0, max_iter, atol, rtol, verbose, print_every)
 
 
-def floored_step(logits: FloatArray, change: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The logits and policy after a change, with no logit more than 30 below its state's largest."""
-    logits, policy = policies.mirror_step(logits, change, 1.0)
-    return np.maximum(logits, LOG_FLOOR, out=logits), policy
+def _turns(game: Game, start: Evaluation, best: Callable[[], Evaluation]) -> Iterator[Iterator[Evaluation]]:
+    """The methods in the order of their cost. The lengths of the turns count evaluations, so runs are repeatable."""
+    uniform = game.evaluate(game.policy("uniform"))
+    stakes = action_spread(uniform) or action_spread(start) or 1.0
+    signs, mixing, rolling = (method(game, start, stakes) for method in (sign_adaptive, proximal, momentum))
+    first_mixing = min(250, 500_000 // start.L.size)  # on a large game, Anderson's memory costs ten evaluations a step
+    yield from (islice(signs, 200), islice(mixing, first_mixing), islice(signs, 1300), islice(mixing, first_mixing))
+    yield islice(rolling, 2000)
 
+    coupling = find_coupling(game, uniform)
+    cost = central_path.step_cost(game, uniform, coupling)
+    if cost <= _AFFORDABLE:
+        yield islice(central_path.follow(game, uniform, 4 * stakes, coupling), 400)
+    rng = np.random.default_rng(0)
 
-def sign_adaptive(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluation]:
-    """Mirror descent with a step size for each entry, which grows until that entry's advantage changes sign."""
-    current, logits = start, np.maximum(policies.log(start.policy), LOG_FLOOR)
-    steps, previous = np.ones(game.shape), np.zeros(game.shape)
+    def random_policy() -> FloatArray:
+        return rng.dirichlet(np.ones(game.m), game.shape[:2])
+
+    def near_best(share: float, other: FloatArray) -> Evaluation:
+        return game.evaluate((1 - share) * best().policy + share * other)
+
     while True:
-        advantage = policies.centred(current.q, current.policy) / stakes
-        steps = (steps * np.where(advantage * previous < 0, 0.5, 1.1)).clip(1e-3, 1e6)
-        logits, policy = floored_step(logits, (steps * advantage).clip(-1, 1))
-        current, previous = game.evaluate(policy), advantage
-        yield current
-
-
-def momentum(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluation]:
-    """Mirror descent with Nesterov's momentum, restarted whenever it points downhill."""
-    current, logits = start, np.maximum(policies.log(start.policy), LOG_FLOOR)
-    step, velocity, age = 1 / stakes, np.zeros(game.shape), 0
-    while True:
-        advantage = policies.centred(current.q, current.policy)
-        age += 1
-        if age > 1 and np.vdot(current.L * advantage, velocity) < 0:
-            step, age = step / 2 if age <= 3 else step, 1
-        velocity = velocity * ((age - 1) / (age + 2)) + step * advantage
-        logits, policy = floored_step(logits, velocity)
-        velocity = policies.centred(velocity, policy)
-        current = game.evaluate(policy)
-        yield current
-
-
-def proximal(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluation]:
-    """Solve a series of games that charge for leaving the last solution, at a price that adapts to their difficulty."""
-    prior, temperature = start, stakes
-    while True:
-        solved, steps = yield from _regularised_equilibrium(game, prior, temperature)
-        if solved is None:
-            temperature = min(3 * temperature, 1e6 * stakes)
-        else:
-            prior, temperature = solved, max(temperature / 2, 1e-9 * stakes) if steps <= 20 else temperature
-
-
-def _regularised_equilibrium(
-    game: Game, prior: Evaluation, temperature: float
-) -> Generator[Evaluation, None, tuple[Evaluation | None, int]]:
-    """Seek y = G(y), the soft best response, by Anderson mixing. Succeed if the residual falls tenfold in 40 steps."""
-    log_prior = np.maximum(policies.log(prior.policy), LOG_FLOOR)
-    current, y = prior, log_prior
-    points: list[FloatArray] = []
-    residuals: list[FloatArray] = []
-    for step in range(41):
-        response = np.empty(game.shape)
-        passes.soft_backward(*current.kernel, current.rewards, log_prior, temperature, response)
-        weights = np.sqrt(current.mu[..., None] * np.maximum(current.policy, np.exp(response))).ravel()
-        points, residuals = [*points[-20:], y.ravel()], [*residuals[-20:], (response - y).ravel()]
-        size = np.linalg.norm(weights * residuals[-1])
-        if step == 0:
-            target = size / 10
-        elif size <= target:
-            return current, step
-        y = _anderson_step(np.array(points), np.array(residuals), weights).reshape(game.shape)
-        current = game.evaluate(policies.softmax(y))
-        yield current
-    return None, step
-
-
-def _anderson_step(points: FloatArray, residuals: FloatArray, weights: FloatArray) -> FloatArray:
-    """Take half a fixed-point step from the mixture of past points whose weighted residual is least."""
-    changes = np.diff(residuals, axis=0)
-    weighted = changes * weights
-    mix = np.linalg.lstsq(weighted @ weighted.T, weighted @ (weights * residuals[-1]), rcond=1e-14)[0]
-    return points[-1] + residuals[-1] / 2 - mix @ (np.diff(points, axis=0) + changes / 2)
+        yield islice(rolling, 4000)
+        if cost > _CHEAP:
+            yield from (islice(signs, 1000), islice(mixing, 200))
+            continue
+        yield islice(central_path.follow(game, near_best(0.01, uniform.policy), stakes / 10, coupling), 150)
+        yield islice(sign_adaptive(game, near_best(0.1, random_policy()), stakes), 1000)
+        yield islice(proximal(game, near_best(1e-6, uniform.policy), stakes), 500)
+        yield islice(central_path.follow(game, game.evaluate(random_policy()), 4 * stakes, coupling), 400)

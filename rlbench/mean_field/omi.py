@@ -26,7 +26,7 @@ class OccupationMeasureInclusion(Algorithm):
     """Step along the rewards in the space of mean fields, then project back onto those that the kernel allows.
 
     Hu and Zhang (2024), "MF-OML: Online Mean-Field Reinforcement Learning with Occupation Measures for Large
-    Population Games". `alpha` is the step size, and `eta` adds the cost eta · L, which makes a monotone game strictly so.
+    Population Games". `alpha` is the step size, and the added cost `eta` · L makes a monotone game strictly so.
     """
 
     space: ClassVar[Space] = {"alpha": Range(1e-10, 1e3, log=True)}

@@ -66,7 +66,7 @@ class Study:
 
 
 class Tune(Task):
-    """Score the solver's settings as given, then Optuna's proposals. A trial runs every environment from every start."""
+    """Score the solver's settings as given, then Optuna's proposals. A trial runs every game from every start."""
 
     def __init__(
         self,
