@@ -40,11 +40,11 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(arguments)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None, may_fork: bool = False) -> int:
+    """Run a command line and return its exit code. Only a process that has started no threads `may_fork`."""
     with SIGNALS.watching():
         try:
-            # Only the console script knows that its process has started no threads, and so may fork.
-            _dispatch(sys.argv[1:] if arguments is None else arguments, may_fork=arguments is None)
+            _dispatch(sys.argv[1:] if arguments is None else arguments, may_fork)
         except BaseException as error:
             with SIGNALS.held():
                 return _exit_code(error)

@@ -2,11 +2,13 @@
 
 import concurrent.futures
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 import types
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
@@ -116,10 +118,13 @@ def _die_with_parent() -> None:
 
 
 def _run_in_worker(job: Assignment) -> str | None:
+    started = time.monotonic()
     try:
         with SIGNALS.watching():
             cause = run_job(job)
             SIGNALS.check()
-            return cause
     except KeyboardInterrupt:
         os._exit(SIGNALS.exit_code)  # the job is saved; returning would fetch the next one
+    if time.monotonic() > started + 0.5:
+        gc.collect()  # a large job's arrays may hang in reference cycles; a tiny job is not worth the search
+    return cause
