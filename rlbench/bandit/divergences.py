@@ -64,22 +64,27 @@ def upper_bound(family: int, mean: float, level: float) -> float:
         return mean + math.sqrt(2 * level)
     if family == EXPONENTIAL:
         return mean * _exponential_ratio(level)
-    q = mean + level + math.sqrt(level * (level + 2 * variance_at(family, mean)))
     if mean <= 0:
         return level if family == POISSON else -math.expm1(-level)
+    bend = 2.0 if family == BERNOULLI else 0.0  # V′(q) = 1 − bend·q
+    variance = variance_at(family, mean)
+    if level < variance:
+        q = mean + math.sqrt(2 * variance * level) + 2 / 3 * (1 - bend * mean) * level  # the root's series
+    else:
+        q = mean + level + math.sqrt(level * (level + 2 * variance))  # above the root, as are the next two
     if family == BERNOULLI:
-        q = min(q, mean + math.sqrt(level / 2))
         if mean < 1 and q > (1 + mean) / 2:
-            q = min(q, 1 - (1 - mean) * math.exp((mean * math.log(mean) - level) / (1 - mean)))
+            near_one = 1 - (1 - mean) * math.exp((mean * math.log(mean) - level) / (1 - mean))
+            q = min(q, mean + math.sqrt(level / 2), near_one)
         if q >= 1:
             return 1.0
-    # q starts above the root of a convex function, so Newton's steps only descend.
-    for _ in range(_MOST_ITERATIONS):
-        step = (divergence(family, mean, q) - level) * variance_at(family, q) / (q - mean)
-        if not step > 0:
-            break
-        q -= step
-        if step < 1e-8 * min(q - mean, variance_at(family, q)):  # the next step would be lost in rounding
+    # The divergence is convex in q, so Newton's steps are safe from above. Near the root Halley's are quicker.
+    for _ in range(_MOST_ITERATIONS if q > mean else 0):
+        variance = variance_at(family, q)
+        step = (divergence(family, mean, q) - level) * variance / (q - mean)
+        curving = step * (1 / (q - mean) - (1 - bend * q) / variance) / 2
+        q -= step / (1 - curving) if abs(curving) < 0.2 else step
+        if abs(step) < 1e-5 * min(q - mean, variance) or abs(step) < 1e-16 * q:  # the next is lost in rounding
             break
     return q
 
@@ -148,7 +153,7 @@ def kinf_of_rows(rows: Any, first: int, threshold: float, bound: float) -> tuple
 
 @kernel
 def _kinf(rows: Any, threshold: float, bound: float) -> float:
-    return kinf_of_rows(rows, np.int64(0), threshold, bound)[0]
+    return kinf_of_rows(rows, 0, threshold, bound)[0]
 
 
 def kinf(samples: ArrayLike, threshold: float, bound: float = 1.0, weights: ArrayLike | None = None) -> float:

@@ -86,13 +86,13 @@ class DivergenceLearner(Learner):
     def indices(self) -> FloatArray:
         """Each arm's index as it stands; −∞ for an unpulled arm."""
         state, arms = self.records
-        pulls, means = arms["pulls"][: state.n_arms], arms["mean"][: state.n_arms]
-        best = means.max(initial=-math.inf, where=pulls > 0)
-        costs = np.zeros(state.n_arms)
+        own = arms[: state.n_arms]
+        best = max((arm.mean for arm in own if arm.pulls), default=0.0)
         with np.errstate(divide="ignore"):
-            for arm in np.flatnonzero((pulls > 0) & (means < best)).tolist():
-                costs[arm] = self.cost(state, arms, arm, best)[0]
-            return costs + np.log(pulls)
+            costs = [
+                self.cost(state, arms, a, best)[0] if arm.pulls and arm.mean < best else 0 for a, arm in enumerate(own)
+            ]
+            return costs + np.log([arm.pulls for arm in own])
 
 
 class IMED(ParametricLearner, DivergenceLearner):

@@ -4,7 +4,6 @@ numba watches only the file of a cached function, though its machine code holds 
 So each entry point is cached under a name that includes a hash of the whole package.
 """
 
-import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
@@ -13,6 +12,8 @@ from typing import Any, TypeVar
 
 import numba
 from numba.extending import register_jitable
+
+from rlbench.core.compiled import compiled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,29 +27,28 @@ def formula(function: F) -> F:
 
 
 def inlined(function: F, boundscheck: bool = False) -> F:
-    """The same for a function of records.
-
-    numba numbers record types anew in each process, so two cached learners could hold different functions under
-    one symbol. Code that is always inlined has no symbol.
-    """
+    """The same for a function of records, which is always inlined: a call would count references to its arrays."""
     return register_jitable(**_HELPER, forceinline=True, boundscheck=boundscheck)(function)
 
 
 def kernel(function: F) -> F:
     """Make a cached entry point that releases the interpreter's lock."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(_versioned(function, ""))
-    with contextlib.suppress(RuntimeError):  # no folder is writable
-        compiled.enable_caching()
-    return compiled
+    return compiled(_versioned(function, ""), nogil=True)
 
 
-def c_function(function: Callable[..., Any], signature: Any, label: str = "", cache: bool = True) -> Any:
-    """Compile a function that kernels call by address, so that one kernel serves every learner."""
-    build = functools.partial(numba.cfunc, signature, error_model="numpy")
+def c_function(
+    function: Callable[..., Any], signature: Any, prototype: Any, label: str = "", cache: bool = True
+) -> Any:
+    """Compile a function that kernels and Python call by address, as an instance of a `ctypes` prototype."""
+    build = functools.partial(numba.cfunc, signature, error_model="numpy", forceinline=True)
     function = _versioned(function, label)
-    with contextlib.suppress(RuntimeError):  # no folder is writable
-        return build(cache=cache)(function)
-    return build()(function)
+    try:
+        code = build(cache=cache)(function)
+    except RuntimeError:  # no folder is writable
+        code = build()(function)
+    pointer = prototype(code.address)
+    pointer.code = code  # keeps the machine code alive
+    return pointer
 
 
 def _versioned(function: F, label: str) -> F:

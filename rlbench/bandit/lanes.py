@@ -23,9 +23,15 @@ def lanes_pay_off(n_arms: int, horizon: int, replicates: int) -> bool:
 
 
 def workspace(n_arms: int) -> tuple[np.ndarray, ...]:
-    """Three kinds of number for each (arm, lane) and for each lane, flat so that loops over lanes vectorise."""
-    floats = [np.zeros(size * LANES) for size in (n_arms, n_arms, n_arms, n_arms, 1, 1, 1, 1, 1)]
-    return (*floats, np.zeros(LANES, np.int64), np.zeros(n_arms * LANES, np.uint64), np.zeros(LANES, np.uint64))
+    """Numbers for each (arm, lane) and for each lane, flat so that loops over lanes vectorise."""
+    layout = [(n_arms, "f8")] * 4 + [(1, "f8")] * 5 + [(1, "i8"), (n_arms, "u8"), (1, "u8")]
+    return tuple(_aligned_zeros(rows * LANES).view(kind) for rows, kind in layout)
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    """Start on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size]
 
 
 @kernel

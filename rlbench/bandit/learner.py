@@ -7,7 +7,8 @@ import itertools
 import math
 import secrets
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, dataclass_transform
+from types import SimpleNamespace
+from typing import Any, ClassVar, dataclass_transform
 
 import numba
 import numpy as np
@@ -17,7 +18,7 @@ from rlbench.bandit.draws import Record, branch, replicate_keys, tie_rank
 from rlbench.bandit.environment import StochasticBanditEnv, check_arm
 from rlbench.bandit.jit import c_function, inlined
 from rlbench.bandit.knowledge import Knowledge
-from rlbench.core.errors import ConfigError, RunError
+from rlbench.core.errors import ConfigError, RunError, suggest
 from rlbench.core.memory import require_memory
 from rlbench.core.streams import derive_seed
 from rlbench.core.types import NonNegativeInt, PositiveInt
@@ -38,17 +39,11 @@ _STATE = {
 }
 _ARM = {"pulls": int, "total": float, "mean": float}
 
-_Select = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_size_t, ctypes.c_size_t)
-_Learn = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int64, ctypes.c_double)
-FAILED = 0  # what a C function returns after an exception, so `select` answers with its arm plus 1
-
-
-class Compiled(NamedTuple):
-    """A learner's two C functions, which take the addresses of its state and its arms."""
-
-    select: Any
-    learn: Any
-    code: tuple[Any, Any]  # keeps them alive
+# A compiled learner is one C function: act(state's address, arms' address, arm, reward, select). It learns the reward
+# unless the arm is NO_ARM, and then selects if asked. One call for both halves saves a third of a cheap pull.
+_Act = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_size_t] * 2, ctypes.c_int64, ctypes.c_double, ctypes.c_int64)
+NO_ARM = -1
+FAILED = 0  # what a C function returns after an exception, so `act` answers with its arm plus 1
 
 
 @dataclass_transform()
@@ -135,9 +130,16 @@ class Learner:
         require_memory(count * dtype.itemsize, f"a learner with {count} arms", "use fewer arms")
         return np.zeros(count, dtype).view(np.recarray)
 
-    def compile(self, state: np.ndarray, arms: np.ndarray) -> Compiled:
+    def compile(self, state: np.ndarray, arms: np.ndarray) -> Any:
+        """The function `act` for records of these types."""
         try:
             return _compile(*self.rule(), self.learn, state.dtype, arms.dtype)
+        except KeyError as error:  # how numba reports an unknown field of a record
+            fields = [*(state.dtype.names or ()), *(arms.dtype.names or ())]
+            raise ConfigError(
+                f"{type(self).__name__} uses a field {error} that neither STATE nor ARM declares; "
+                + suggest(error.args[0], fields)
+            ) from error
         except NumbaError as error:
             raise ConfigError(f"numba cannot compile {type(self).__name__}: {_gist(error)}") from error
 
@@ -163,23 +165,27 @@ class Learner:
         return self._live
 
     @property
-    def records(self) -> tuple[Record, np.recarray]:
-        """The state and the arms as they stand."""
+    def records(self) -> tuple[Record, list[Record]]:
+        """A copy of the state and of the arms as they stand, which compiled functions also take in Python."""
         live = self._live or self._begin()
-        return live.state[0], live.arms
+        state, arms = (
+            [SimpleNamespace(**dict(zip(row.dtype.names, row, strict=True))) for row in rows]
+            for rows in (live.state, live.arms)
+        )
+        return state[0], arms
 
     def select_arm(self) -> int:
         live = self._live or self._begin()
-        if live.code is None:
-            live.code = self.compile(live.state, live.arms)
-        if not 0 < (answer := live.code.select(*live.addresses)) <= live.n_arms:
+        if live.act is None:
+            live.act = self.compile(live.state, live.arms)
+        if not 0 < (answer := live.act(*live.addresses, NO_ARM, 0.0, True)) <= live.n_arms:
             raise self.failure(answer, live.n_arms)
         return answer - 1
 
     def update(self, arm: int, reward: float) -> None:
         live = self._live or self._begin()
-        if live.code is None:
-            live.code = self.compile(live.state, live.arms)
+        if live.act is None:
+            live.act = self.compile(live.state, live.arms)
         if not (live.low <= reward <= live.high and math.isfinite(reward)):
             raise ConfigError(
                 f"{self.name} takes finite rewards in [{live.low:g}, {live.high:g}], got {reward}; "
@@ -187,7 +193,7 @@ class Learner:
             )
         if self.ROWS_PER_VALUE:
             live.make_room(self.ROWS_PER_VALUE)
-        if live.code.learn(*live.addresses, check_arm(arm, live.n_arms), reward) == FAILED:
+        if live.act(*live.addresses, check_arm(arm, live.n_arms), reward, False) == FAILED:
             raise self.failure(FAILED, live.n_arms)
 
     def batchplay(self, batchsize: int) -> list[int]:
@@ -216,7 +222,7 @@ class _Live:
         self.state, self.arms = state, arms
         self.n_arms, self.low, self.high = (state[name].item() for name in ("n_arms", "low", "high"))
         self.addresses = state.ctypes.data, arms.ctypes.data
-        self.code: Compiled | None = None
+        self.act: Any = None
         self._free = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -257,40 +263,34 @@ def _callable_from_numba(function: Any) -> Any:
 
 
 @functools.cache
-def _compile(select: Any, index: Any, learn: Any, state_type: np.dtype, arm_type: np.dtype) -> Compiled:
+def _compile(select: Any, index: Any, learn: Any, state_type: np.dtype, arm_type: np.dtype) -> Any:
     functions = [function for function in (select, index, learn) if function]
     select, index, learn = (function and _callable_from_numba(function) for function in (select, index, learn))
 
-    def select_entry(state_pointer: Any, arms_pointer: Any) -> int:
+    def act(state_pointer: Any, arms_pointer: Any, arm: int, reward: float, selects: int) -> int:
         state = numba.carray(state_pointer, 1)[0]
         arms = numba.carray(arms_pointer, state.rows)
-        arm = select(state, arms) if index is None else select(index, state, arms)
+        if arm >= 0:
+            pulled = arms[arm]
+            if pulled.pulls == 0:
+                state.unpulled -= 1
+            state.t += 1
+            pulled.pulls += 1
+            pulled.total += reward
+            pulled.mean = pulled.total / pulled.pulls  # not a running mean: equal statistics must tie exactly
+            learn(state, arms, arm, reward)
+        if not selects:
+            return 1
+        chosen = select(state, arms) if index is None else select(index, state, arms)
         state.plays += 1
-        return arm + 1
+        return chosen + 1
 
-    def learn_entry(state_pointer: Any, arms_pointer: Any, arm: int, reward: float) -> int:
-        state = numba.carray(state_pointer, 1)[0]
-        arms = numba.carray(arms_pointer, state.rows)
-        pulled = arms[arm]
-        state.t += 1
-        state.unpulled -= pulled.pulls == 0
-        pulled.pulls += 1
-        pulled.total += reward
-        pulled.mean = pulled.total / pulled.pulls  # not a running mean: equal statistics must tie exactly
-        learn(state, arms, arm, reward)
-        return 1
-
-    # A user's code may depend on any file, so it is compiled anew in each process.
-    cache = all(map(_is_ours, functions))
-    label = f"{(index or select).__qualname__.replace('.', '_')}_{_layout_hash(state_type, arm_type)}"
     pointers = [numba.types.CPointer(numba.from_dtype(dtype)) for dtype in (state_type, arm_type)]
-    selecting = c_function(select_entry, numba.int64(*pointers), label, cache)
-    learning = c_function(learn_entry, numba.int64(*pointers, numba.int64, numba.float64), label, cache)
-    return Compiled(_Select(selecting.address), _Learn(learning.address), (selecting, learning))
-
-
-def _layout_hash(*dtypes: np.dtype) -> str:
-    return f"{derive_seed(0, str(dtypes)):x}"[:6]
+    signature = numba.int64(*pointers, numba.int64, numba.float64, numba.int64)
+    # Each variant has files of its own, which processes that compile at the same time cannot mix up.
+    label = f"{derive_seed(0, *(function.__qualname__ for function in functions), str(signature)):x}"
+    # A user's code may depend on any file, so it is compiled anew in each process.
+    return c_function(act, signature, _Act, label, cache=all(map(_is_ours, functions)))
 
 
 def _gist(error: Exception) -> str:

@@ -104,7 +104,7 @@ class GrowingIndexLearner(IndexLearner):
 
     STATE: ClassVar = {"current": int, "rival": float, "window": float, "window_end": int}
     ARM: ClassVar = {"ceiling": float}
-    WINDOW: ClassVar[float] = 0.03  # times √(Kt): longer windows cost fewer renewals and give looser ceilings
+    WINDOW: ClassVar[float] = 0.04  # times √(Kt): longer windows cost fewer renewals and give looser ceilings
 
     def start(self, known: Knowledge) -> tuple[np.recarray, np.recarray]:
         state, arms = super().start(known)
@@ -224,8 +224,8 @@ def _exploration(state: Record, arm: Record, t: int) -> float:
 class KLUCB(ParametricLearner, GrowingIndexLearner):
     """The largest q with N·kl(mean, q) ≤ ln t + c ln ln t (Garivier and Cappé, 2011)."""
 
-    STATE: ClassVar = {"plus": bool}
-    WINDOW: ClassVar[float] = 0.3
+    STATE: ClassVar = {"plus": bool, "level": float}
+    WINDOW: ClassVar[float] = 0.2
 
     c: NonNegativeFloat = 0.0
 
@@ -240,14 +240,14 @@ class KLUCB(ParametricLearner, GrowingIndexLearner):
             return next_in_turn(state, arms, 1)
         arm, rival = arms[state.current], state.rival
         if state.t <= state.window_end and rival < (1.0 if state.kind == BERNOULLI else math.inf):
-            if arm.mean > rival:
+            # kl ≤ gap² / (2·least variance between the two), and `level` ≤ ln t: this test takes no logarithm.
+            gap = rival - arm.mean
+            variance = min(variance_at(state.kind, arm.mean), variance_at(state.kind, rival))
+            if gap < 0 or gap * gap * arm.pulls * arm.weight < 2 * variance * state.level:
                 return state.current
-            allowed = _exploration(state, arm, state.t) * (1 - 1e-9)
-            # The χ² distance is an upper bound that takes no logarithm.
-            if state.kind == BERNOULLI and (arm.mean - rival) ** 2 < allowed * variance_at(state.kind, rival):
+            if divergence(state.kind, arm.mean, rival) < _exploration(state, arm, state.t) * (1 - 1e-9):
                 return state.current
-            if divergence(state.kind, arm.mean, rival) < allowed:
-                return state.current
+        state.level = 0.0 if state.plus else math.log(state.t) * (1 - 1e-9)
         return search(index, state, arms)
 
     @staticmethod

@@ -58,7 +58,7 @@ class Sampler:
     @property
     def draw(self) -> Any:
         """The function for `reward` to call. Coins need none, which spares its compilation."""
-        return _NEVER_CALLED if self.only_coins else _draw_function()[0]
+        return _NEVER_CALLED if self.only_coins else _draw_function()
 
     def rewards(self, arm: int, key: Any, start: int, count: int) -> FloatArray:
         """What pulls number `start`, `start + 1`, ... of an arm pay under the arm's key."""
@@ -92,15 +92,13 @@ def reward(draw: Any, law: Record, laws_address: Any, arm: int, entries_address:
 @kernel
 def _fill(draw: Any, laws: Any, entries: Any, key: Any, start: int, paid: Any) -> None:
     for i in range(len(paid)):
-        paid[i] = reward(draw, laws[0], laws.ctypes.data, np.int64(0), entries.ctypes.data, branch(key, start + i))
+        paid[i] = reward(draw, laws[0], laws.ctypes.data, 0, entries.ctypes.data, branch(key, start + i))
 
 
 @functools.cache
-def _draw_function() -> tuple[Any, Any]:
-    """The function's address, and the object that keeps its code alive."""
+def _draw_function() -> Any:
     pointers = (numba.types.CPointer(numba.from_dtype(dtype)) for dtype in (LAW, ENTRY))
-    compiled = c_function(_draw, numba.float64(*pointers))
-    return _Draw(compiled.address), compiled
+    return c_function(_draw, numba.float64(*pointers), _Draw)
 
 
 def _draw(law_pointer: Any, entries_pointer: Any) -> float:

@@ -123,7 +123,7 @@ def _compiled_loop(
     state.rows = rows = n_arms + learner.ROWS_PER_VALUE * _most_distinct_rewards(env, horizon)
     need = float(rows) * arms.itemsize * min(threads, len(runs))
     require_memory(need, f"{learner.name}, which keeps every distinct reward,", "lower the horizon")
-    code = learner.compile(state, arms)
+    act = learner.compile(state, arms)
     start = np.concatenate([np.frombuffer(records.tobytes(), np.uint64) for records in (state, arms)])
 
     def loop(part: Runs, *shared: Any) -> None:
@@ -132,7 +132,7 @@ def _compiled_loop(
             np.empty(n_arms, engine.ACCOUNT),
         )
         own = start, memory, state.nbytes, accounts, sizes, later, part.arms, part.rewards
-        if (answer := engine.play(code.select, code.learn, *own, *shared)) != engine.FINISHED:
+        if (answer := engine.play(act, *own, *shared)) != engine.FINISHED:
             raise learner.failure(answer, n_arms)
 
     return loop, max(1, min(_PULLS_PER_BLOCK // (horizon + n_arms), -(-len(runs) // threads)))
