@@ -97,15 +97,18 @@ def value_drop(states: IntArray, probabilities: FloatArray, values: FloatArray, 
 
 
 @compiled
-def add_gram(states: IntArray, probabilities: FloatArray, x: FloatArray, order: IntArray, band: FloatArray) -> None:
-    """Add B_J B_Jᵀ, over the columns J where x > 0, to `band`, whose [j, i − j] is the entry (i, j) for i ≥ j."""
-    steps, n, m = x.shape
+def add_gram(
+    states: IntArray, probabilities: FloatArray, weights: FloatArray, order: IntArray, band: FloatArray
+) -> None:
+    """Add B diag(weights) Bᵀ to `band`, whose [j, i − j] is the entry (i, j) for i ≥ j."""
+    steps, n, m = weights.shape
     places, entries = np.empty(states.shape[1] + 1, np.int64), np.empty(states.shape[1] + 1)
     for t in range(steps):
         when, successors = min(t, len(states) - 1), states.shape[1] if t < steps - 1 else 0
         for s in range(n):
             for a in range(m):
-                if x[t, s, a] > 0:
+                weight = weights[t, s, a]
+                if weight > 0:
                     places[0], entries[0] = order[t, s], 1.0
                     for k in range(successors):
                         places[k + 1] = order[t + 1, states[when, k, s, a]]
@@ -113,4 +116,4 @@ def add_gram(states: IntArray, probabilities: FloatArray, x: FloatArray, order: 
                     for j in range(successors + 1):
                         for i in range(successors + 1):
                             if places[i] >= places[j]:
-                                band[places[j], places[i] - places[j]] += entries[i] * entries[j]
+                                band[places[j], places[i] - places[j]] += weight * entries[i] * entries[j]

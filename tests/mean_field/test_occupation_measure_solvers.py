@@ -13,7 +13,15 @@ from hypothesis.extra.numpy import arrays
 from scipy.optimize import linprog
 
 from rlbench.core.errors import ConfigError, NotApplicable, RunError
-from rlbench.mean_field import MFOMO, AutoSolver, Environment, OccupationMeasureInclusion, constraints, omi
+from rlbench.mean_field import (
+    MFOMO,
+    AutoSolver,
+    Environment,
+    OccupationMeasureInclusion,
+    constraints,
+    policies,
+    projection,
+)
 from rlbench.mean_field.game import Game
 from rlbench.mean_field.omo_descent import Objective, Parameterized, best_duals, onto_simplices, rebalanced
 
@@ -151,12 +159,12 @@ def test_the_simplex_projection_is_feasible_and_no_corner_is_nearer(unit, scale)
 @pytest.mark.parametrize("scale", [0.01, 1.0, 1000.0])
 @pytest.mark.parametrize("game", ["beach_bar", "rock_paper_scissors", "linear_quadratic", "susceptible_infected"])
 def test_the_projection_is_feasible_and_no_feasible_direction_leads_nearer(game, scale, widest_band, monkeypatch):
-    monkeypatch.setattr(omi, "_WIDEST_BAND", widest_band)
+    monkeypatch.setattr(projection, "_WIDEST_BAND", widest_band)
     game = Game(getattr(Environment, game)(T=4))
     start = game.evaluate(game.policy("uniform"))
     v = start.L + scale * np.random.default_rng(0).normal(size=game.shape)
 
-    x = omi.Projection(game, start.kernel)(v, start.kernel).ravel()
+    x = projection.Projection(game, start.kernel)(v, start.kernel).ravel()
 
     B, b = constraints.matrix(start.kernel, game.shape), np.append(game.mu0, np.zeros(game.T * game.n))
     np.testing.assert_allclose(B @ start.L.ravel(), b, atol=1e-14)
@@ -164,6 +172,18 @@ def test_the_projection_is_feasible_and_no_feasible_direction_leads_nearer(game,
     gradient = x - v.ravel()
     assert x.min() >= 0
     assert linprog(gradient, A_eq=B, b_eq=b).fun == pytest.approx(gradient @ x, abs=1e-7 * scale)
+
+
+@pytest.mark.parametrize("full_steps", [0, 30], ids=["damped", "full"])
+def test_the_projection_converges_where_most_states_empty(full_steps, monkeypatch):
+    monkeypatch.setattr(projection, "_FULL_STEPS", full_steps)
+    game = Game(Environment.beach_bar(n=40, T=20))
+    start = game.evaluate(game.policy("uniform"))
+
+    x = projection.Projection(game, start.kernel)(start.L + start.rewards, start.kernel)
+
+    assert (x.sum(-1) < 1e-6).mean() > 0.3
+    np.testing.assert_allclose(game.flow(policies.from_mean_field(x))[1], x, atol=1e-10)
 
 
 def test_mf_omi_keeps_the_small_shares_of_a_large_game():
