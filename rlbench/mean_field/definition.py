@@ -1,6 +1,7 @@
 """What defines a game: its sizes, its first population, and the forms that its rewards and transitions can take."""
 
 import math
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -41,8 +42,21 @@ class Definition:
     reward_bounds: tuple[float, float] | None = None
 
 
+class _Closures:
+    """Lets a built-in game go to another process, though `pickle` alone refuses its local functions."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _rebuild, (type(self), cloudpickle.dumps(vars(self)))
+
+
+def _rebuild(kind: type, fields: bytes) -> Any:
+    return kind(**pickle.loads(fields))
+
+
 @dataclass(frozen=True)
-class FlatReward:
+class FlatReward(_Closures):
     """A built-in reward, written once for NumPy and torch and for any leading axes.
 
     `function(t, mu, L)` takes the state distribution (..., n) and the mean field (..., n, m), and gives (..., n, m).
@@ -58,7 +72,7 @@ class FlatReward:
 
 
 @dataclass(frozen=True)
-class FlatKernel:
+class FlatKernel(_Closures):
     """A built-in kernel: fixed (K, n, m) `Successors`, or a function of (t, mu, L) that gives (..., K, n, m) ones.
 
     States are always NumPy arrays, and an array that does not depend on the population may lack the leading axes.

@@ -69,6 +69,9 @@ class Game:
         self.calls_user = self.reward == user.reward or self.transition == user.transition
         self.differentiable = not self.calls_user or is_tensor(env.mu0)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Game, (self.env,)
+
     @property
     def signature(self) -> dict[str, Any]:
         return {"family": "mean_field", "T": self.T, "S": list(self.env.S), "A": list(self.env.A)}

@@ -71,7 +71,7 @@ class MeanFieldProblem(Problem):
         self.reward_bounds = _reward_bounds(env, least_share=1 / n_players if n_players else 0.0)
         if self.players:
             self.batch_size = min(4096, self.players.games_within(2**19, 2000))
-            self.episode_limit = max(200, min(2_000_000, self.players.games_within(1e8, 5e4)))
+            self.episode_limit = max(200, min(2_000_000, self.players.games_within(2.5e8, 5e4)))
             self.sample_size = min(self.sample_size, self.batch_size)
         else:
             self.batch_size = max(1, min(2**14, 2**18 // steps))
@@ -89,7 +89,7 @@ class MeanFieldProblem(Problem):
             return measures | {"exploitability": _recorded("exploitability", (0, high - low), default=False)}
         return measures | {
             "deviation_gain": _recorded("deviation_gain", (low - high, high - low)),
-            "distance": _recorded("distance", (0, 2)),
+            "distance": _recorded("distance", (0, 2), default=False),
             "final_squared_distance": _recorded("final_squared_distance", (0, 2), default=False),
         }
 

@@ -67,15 +67,16 @@ class Solution:
         absolute = scaled_tolerance(self.game) if atol == "auto" else atol or 0.0
         self.tolerance = absolute + (rtol or 0.0) * self.first.exploitability
         self._stops_early = bool(atol or rtol)
-        self._iterates = algorithm.iterates(self.game, self.first)
 
     def improve(self, iterations: int, report: Progress = SILENT) -> "Solution":
-        """Run until the tolerance is met, or for this many more iterations."""
-        report.log(self.iterations, {"exploitability": self.last.exploitability, "value": self.last.value})
+        """Run the method from the first policy, until the tolerance is met or for this many iterations."""
+        self.best = self.last = self.first
+        self.exploitabilities, self.runtimes = [self.first.exploitability], [0.0]
+        report.log(0, {"exploitability": self.last.exploitability, "value": self.last.value})
         if self._stops_early and self.converged:
             return self
-        steps = range(self.iterations + 1, self.iterations + 1 + iterations)
-        for step, current in zip(steps, self._iterates, strict=False):
+        iterates = self.algorithm.iterates(self.game, self.first)
+        for step, current in zip(range(1, iterations + 1), iterates, strict=False):
             if current.exploitability < self.best.exploitability:
                 self.best = current
             self.last = current

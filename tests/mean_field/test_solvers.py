@@ -1,5 +1,6 @@
 """The solve loop, and methods that must reduce to one another."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -87,6 +88,14 @@ def test_a_solution_unpacks_into_every_policy():
         assert exploitability_score(BEACH, policies[index]) == pytest.approx(exploitabilities[index])
     assert len(policies[2:]) == 5
     assert len(runtimes) == 7
+
+
+def test_games_and_solutions_can_be_sent_to_another_process():
+    solution = FictitiousPlay().solve(env := Environment.random_linear(), max_iter=3)
+
+    env, solution = pickle.loads(pickle.dumps((env, solution)))
+
+    assert exploitability_score(env, solution.policy) == pytest.approx(solution.exploitability)
 
 
 def test_a_warm_start_goes_on_where_mirror_descent_stopped():
