@@ -3,8 +3,8 @@
 Both libraries run the same script in a process of their own, on one thread: three predefined properties over a fixed
 number of episodes, with no logs, on a `SyncVectorEnv` from their own `create_eval_envs` or on Gymnasium's natively
 vectorised CartPole. The policies are a NumPy line each, and episodes last 42 to 45 steps. A rate is episodes per CPU
-second of `eval`, the best of two. PyDSMC runs with its default batches and with up to two larger sizes, of which the
-fastest is its best; rlbench runs with its defaults. "Stepping alone" is the policy, `step` and `reset`.
+second of `eval`, the best of two. PyDSMC runs with its default batches, ten episodes a copy and one
+batch for the whole run, of which the fastest is its best; rlbench runs with its defaults. "Stepping alone" is the policy, `step` and `reset`.
 
 The built-in game is beach_bar under the uniform policy: PyDSMC steps its Gymnasium form, and rlbench does a whole
 `rlbench.run` in arrays. The command-line table is wall time of a whole process, imports included.
@@ -20,16 +20,16 @@ from benchmarks.harness import RLBENCH, command_seconds, peer_python, print_tabl
 
 # label, id, copies, native, check_fn, episodes for PyDSMC, episodes for rlbench
 CASES = [
-    ("CartPole, 8 copies", "CartPole-v1", 8, False, None, 1600, 3200),
+    ("CartPole, 8 copies", "CartPole-v1", 8, False, None, 800, 2400),
     ("CartPole, 64 copies", "CartPole-v1", 64, False, None, 1920, 3840),
-    ("FrozenLake, 8 copies", "FrozenLake-v1", 8, False, None, 1600, 3200),
+    ("FrozenLake, 8 copies", "FrozenLake-v1", 8, False, None, 800, 2400),
     ("FrozenLake, 64 copies", "FrozenLake-v1", 64, False, None, 1920, 3840),
-    ("native CartPole, 64 copies", "CartPole-v1", 64, True, None, 5120, 25_600),
-    ("native CartPole, 4,096 copies", "CartPole-v1", 4096, True, None, 16_384, 327_680),
+    ("native CartPole, 64 copies", "CartPole-v1", 64, True, None, 3200, 25_600),
+    ("native CartPole, 4,096 copies", "CartPole-v1", 4096, True, None, 20_480, 327_680),
     ("CartPole, 64 copies, check_fn of the last step", "CartPole-v1", 64, False, "last", 1920, 3840),
     ("CartPole, 64 copies, check_fn of every step", "CartPole-v1", 64, False, "every", 1920, 3840),
-    ("native CartPole, 64 copies, check_fn of the last step", "CartPole-v1", 64, True, "last", 5120, 25_600),
-    ("native CartPole, 64 copies, check_fn of every step", "CartPole-v1", 64, True, "every", 5120, 10_240),
+    ("native CartPole, 64 copies, check_fn of the last step", "CartPole-v1", 64, True, "last", 3200, 25_600),
+    ("native CartPole, 64 copies, check_fn of every step", "CartPole-v1", 64, True, "every", 3200, 6400),
 ]
 
 
@@ -46,7 +46,7 @@ def rates(python, *settings, **more):
 def compare(label, name, copies, native, check, peer_episodes, episodes):
     case = name, copies, native, check
     # A batch smaller than the number of copies leaves most of them idle, which nobody would choose.
-    batches = [None] * (copies <= 100) + [copies * (1 if copies > 100 else 10), peer_episodes]
+    batches = [None] * (copies <= 100) + [10 * copies] * (copies <= 100 and not check) + [peer_episodes]
     peer = rates(peer_python("pydsmc"), "pydsmc", *case, peer_episodes, batches)
     (ours,) = rates(sys.executable, "rlbench.evaluation", *case, episodes)
     (bare,) = ["-"] if check else rates(sys.executable, "stepping", *case, episodes)

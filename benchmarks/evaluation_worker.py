@@ -68,10 +68,10 @@ def stepping_seconds(name, copies, native, episodes):
             observations, _, terminated, truncated, _ = env.step(policy(observations, None, None)[0])
             ended += np.count_nonzero(terminated | truncated)
     else:
-        envs = [gym.make(name) for _ in range(copies)]
+        envs = [gym.make(name, disable_env_checker=True) for _ in range(copies)]
         observations, start = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)], time.process_time()
         while ended < episodes:
-            for slot, action in enumerate(policy(np.array(observations), None, None)[0]):
+            for slot, action in enumerate(policy(np.array(observations), None, None)[0].tolist()):
                 observations[slot], _, terminated, truncated, _ = envs[slot].step(action)
                 if terminated or truncated:
                     observations[slot], ended = envs[slot].reset()[0], ended + 1

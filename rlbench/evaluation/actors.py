@@ -55,6 +55,8 @@ class Predictor(Actor):
         self.arity = positional_count(predict, kwargs)
         self.hidden = snapshot(initial_hidden)
         self.starts = np.zeros(source.n, np.bool_)
+        space = source.action_space
+        self.plain = None if space.shape is None else ((source.n, *space.shape), space.dtype)  # needs no conversion
 
     def begin(self, slots: IntArray, ids: IntArray) -> None:
         if self.arity > 1:
@@ -69,7 +71,11 @@ class Predictor(Actor):
         else:
             starts, self.starts = self.starts, np.zeros(source.n, np.bool_)
             answer = self.predict(*(source.observe(), self.hidden, starts)[: self.arity], **self.kwargs)
-        actions, self.hidden = split_answer(source.action_space, answer, source.n)
+        actions, hidden = answer if type(answer) is tuple and len(answer) == 2 else (answer, None)
+        if type(actions) is np.ndarray and (actions.shape, actions.dtype) == self.plain:
+            self.hidden = hidden
+        else:
+            actions, self.hidden = split_answer(source.action_space, answer, source.n)
         return actions
 
 

@@ -33,6 +33,13 @@ def row(space: Space[Any], batch: Any, index: int) -> Any:
     return batch[index]
 
 
+def rows(space: Space[Any], batches: Sequence[Any], index: int) -> list[Any]:
+    """The same member of each of several batches."""
+    if isinstance(space, ARRAY_SPACES):
+        return [batch[index] for batch in batches]
+    return [row(space, batch, index) for batch in batches]
+
+
 def info_row(infos: Any, index: int) -> dict[str, Any]:
     """One copy's info, from a list of them or from Gymnasium's dict of arrays, where `_key` masks `key`."""
     if not isinstance(infos, dict):

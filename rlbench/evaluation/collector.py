@@ -21,7 +21,7 @@ from rlbench.evaluation.trajectories import Tick, Trajectory
 
 STEP_LIMIT = 100_000  # an episode that is still running after so many steps is taken never to end
 HEARTBEAT_SECONDS = 0.2
-SMALLEST_ROUND, LARGEST_ROUND = 50, 8192  # episodes started between two batches
+SMALLEST_ROUND, LARGEST_ROUND = 128, 8192  # episodes started between two batches
 RECORDED_BYTES = 2**26  # a round also ends after recording about so much
 NO_LIMIT = 2**62
 
@@ -221,8 +221,8 @@ def collect(
     queue = _Queue(lanes, first)
     with ThreadPoolExecutor(len(lanes)) as pool:
         while queue.next_id < stop:
-            # Rounds grow with the run, so that one which stops early has played few episodes in vain.
-            size = min(max(SMALLEST_ROUND, offsets[-1], (queue.next_id - first) // 16), max(LARGEST_ROUND, offsets[-1]))
+            # Rounds grow with the run: one that stops early has played few episodes in vain.
+            size = min(max(SMALLEST_ROUND, offsets[-1], (queue.next_id - first) // 2), max(LARGEST_ROUND, offsets[-1]))
             until_id = size + min(
                 lane.first + lane.started * lane.stride // lane.source.n for lane in lanes if lane.running
             )

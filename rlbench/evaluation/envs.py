@@ -11,11 +11,13 @@ import gymnasium
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from rlbench.core.errors import ConfigError
+from rlbench.core.memory import require_memory
 from rlbench.core.types import NonNegativeInt, PositiveInt
 from rlbench.core.validation import checked
 from rlbench.evaluation.env_bounds import EnvBounds, env_bounds, inner_copies, layers
 from rlbench.evaluation.sources import baselines_class
 
+COPY_BYTES = 20_000  # the least that an environment takes
 _ORIGIN = "_rlbench_origin"
 _FEWEST_OBSERVATIONS = 100  # statistics of fewer were not loaded from training
 
@@ -54,6 +56,7 @@ def create_eval_envs(
             `SubprocVecEnv`. `SyncVectorEnv` is the fastest unless a step takes about a millisecond.
         make_kwargs: Passed to `gymnasium.make`.
     """
+    require_memory(num_threads * num_envs_per_thread * COPY_BYTES, "so many copies", "use fewer")
     make = functools.partial(_make, gym_id, tuple(wrappers or ()), make_kwargs)
     with contextlib.closing(make()) as specimen:
         bounds = env_bounds(specimen)

@@ -57,7 +57,7 @@ class Evaluator:
         self.envs = list(env) if isinstance(env, list | tuple) else [env]
         if not self.envs or len({id(each) for each in self.envs}) < len(self.envs):
             raise ConfigError("env must list one environment of its own for each thread")
-        self.num_envs = sum(as_source(each).n for each in self.envs)
+        self.num_envs = max(as_source(each).n for each in self.envs)  # copies a thread
         self.properties: list[Property] = []
         self.log_subdir, self.log_level, self.colorize_logs = log_subdir, log_level, colorize_logs
         self.set_log_dir(log_dir)

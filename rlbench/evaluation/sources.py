@@ -1,5 +1,6 @@
 """One way to step many episodes at once, over separate copies and over each kind of vector environment."""
 
+import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlbench.core.errors import ConfigError
 from rlbench.core.types import BoolArray, FloatArray, IntArray
@@ -63,13 +65,18 @@ class Copies(Source):
     seedable = True
 
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
-        self.envs, self.n = envs, len(envs)
+        # The standard wrappers take a sixth of a cheap step, so only the first copy keeps them, for their checks.
+        self.envs, self.limits = zip((envs[0], math.inf), *map(_peeled, envs[1:]), strict=True)
+        self.n = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
+        # Gymnasium's own environments check a Python integer much faster. Others may count on NumPy's.
+        self.plain_integers = isinstance(self.action_space, gymnasium.spaces.Discrete) and all(map(_is_stock, envs))
 
     def reset(self, seeds: Seeds, wanted: int) -> None:
         self.steppers: list[Any] = [env.step for env in self.envs]
         self.observations: list[Any] = [None] * self.n
         self.infos: list[Any] = [None] * self.n
+        self.now, self.cutoffs, self.next_cutoff = 0, [math.inf] * self.n, min(self.limits)
         self.restart(np.arange(wanted), seeds)
         # Idle slots keep the batch's width, and show a first observation: a policy need not know a terminal one.
         self.standstill = (snapshot(self.observations[0]), 0.0, False, False, snapshot(self.infos[0]))
@@ -79,12 +86,20 @@ class Copies(Source):
         return stack(self.observation_space, self.observations)
 
     def step(self, actions: Any) -> Outcome:
-        if type(actions) is not np.ndarray:
+        if self.plain_integers:
+            actions = actions.tolist()
+        elif type(actions) is not np.ndarray:
             actions = [row(self.action_space, actions, slot) for slot in range(self.n)]
         steps = [step(action) for step, action in zip(self.steppers, actions, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*steps, strict=True)
         self.observations, self.infos = list(observations), list(infos)
-        return _flat(rewards, np.float64), _flat(terminated, np.bool_), _flat(truncated, np.bool_)
+        cut_off = _flat(truncated, np.bool_)
+        self.now += 1
+        if self.now >= self.next_cutoff:
+            cut_off |= np.equal(self.cutoffs, self.now)
+            later = [cutoff for cutoff in self.cutoffs if cutoff > self.now]
+            self.next_cutoff = min([self.now + min(self.limits), *later])
+        return _flat(rewards, np.float64), _flat(terminated, np.bool_), cut_off
 
     def info(self, slot: int) -> dict[str, Any]:
         return self.infos[slot]
@@ -96,19 +111,33 @@ class Copies(Source):
     def restart(self, slots: IntArray, seeds: Seeds) -> None:
         for i, slot in enumerate(slots.tolist()):
             self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seeds[i] if seeds else None)
+            self.cutoffs[slot] = self.now + self.limits[slot]
 
     def retire(self, slots: IntArray) -> None:
         for slot in slots.tolist():
             self.observations[slot], *_, self.infos[slot] = self.standstill
-            self.steppers[slot] = lambda action: self.standstill
+            self.steppers[slot], self.cutoffs[slot] = lambda action: self.standstill, math.inf
+
+
+def _peeled(env: Any) -> tuple[gymnasium.Env[Any, Any], float]:
+    """An environment without the outer wrappers of `gymnasium.make`, and the time limit that they would enforce."""
+    if type(env) not in (OrderEnforcing, PassiveEnvChecker, TimeLimit):
+        return env, math.inf
+    inner, limit = _peeled(env.env)
+    return inner, min(limit, env._max_episode_steps) if type(env) is TimeLimit else limit
+
+
+def _is_stock(env: Any) -> bool:
+    return type(_peeled(env)[0]).__module__.startswith(("gymnasium.envs.classic_control", "gymnasium.envs.toy_text"))
 
 
 def _flat(values: Sequence[Any], dtype: type) -> Any:
     """One number a copy, also where an environment wraps its reward or a flag in an array."""
     try:
-        return np.array(values, dtype).reshape(len(values))
+        flat: np.ndarray = np.array(values, dtype)
     except ValueError:
         return np.array([np.asarray(value).item() for value in values], dtype)
+    return flat if flat.ndim == 1 else flat.reshape(len(values))
 
 
 class Vector(Source):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rlbench.core.episodes import Step
 from rlbench.core.types import BoolArray, FloatArray
-from rlbench.evaluation.batches import info_row, row
+from rlbench.evaluation.batches import info_row, row, rows
 from rlbench.evaluation.sources import Source
 
 
@@ -34,37 +34,35 @@ class Trajectory(Sequence[Step]):
         return len(self.ticks)
 
     def __getitem__(self, index: Any) -> Any:
-        if self._steps is not None:
-            return self._steps[index]
-        times = range(len(self.ticks))[index]
-        return self._build(times) if isinstance(times, range) else self._build((times,))[0]
+        if self._steps is None and type(index) is int and index in (0, -1):  # often all that is read
+            t = index % len(self.ticks)
+            return self._build(t, t + 1)[0]
+        return self._all()[index]
 
     def __iter__(self) -> Iterator[Step]:
-        if self._steps is None:
-            self._steps = self._build(range(len(self.ticks)))
-        return iter(self._steps)
+        return iter(self._all())
 
     def __repr__(self) -> str:
-        return repr(list(self))
+        return repr(self._all())
 
-    def _build(self, times: Sequence[int]) -> list[Step]:
-        source, ticks, slot, last = self.source, self.ticks, self.slot, len(self.ticks) - 1
-        observation_space, action_space = source.observation_space, source.action_space
-        steps = []
-        for t in times:
-            observations, actions, rewards, terminated, truncated, infos, finals = ticks[t]
-            step = Step(
-                (
-                    row(observation_space, observations, slot),
-                    row(action_space, actions, slot),
-                    rewards.item(slot),
-                    t == last and terminated.item(slot),
-                    t == last and truncated.item(slot),
-                    (info_row(infos, slot) or {}) if infos else {},
-                )
-            )
-            step.next_observation = (
-                source.final(finals, slot) if t == last else row(observation_space, ticks[t + 1].observations, slot)
-            )
-            steps.append(step)
+    def _all(self) -> list[Step]:
+        if self._steps is None:
+            self._steps = self._build(0, len(self.ticks))
+        return self._steps
+
+    def _build(self, start: int, stop: int) -> list[Step]:
+        source, slot, last = self.source, self.slot, self.ticks[-1]
+        observations, actions, rewards, _, _, infos, _ = zip(*self.ticks[start:stop], strict=True)
+        seen = rows(source.observation_space, observations, slot)
+        terminated, truncated = [False] * len(seen), [False] * len(seen)
+        if stop < len(self.ticks):
+            reached = row(source.observation_space, self.ticks[stop].observations, slot)
+        else:
+            reached = source.final(last.finals, slot)
+            terminated[-1], truncated[-1] = last.terminated.item(slot), last.truncated.item(slot)
+        chosen, paid = rows(source.action_space, actions, slot), [batch.item(slot) for batch in rewards]
+        told = [(batch and info_row(batch, slot)) or {} for batch in infos]
+        steps = list(map(Step, zip(seen, chosen, paid, terminated, truncated, told, strict=True)))
+        for step, observation in zip(steps, [*seen[1:], reached], strict=True):
+            step.next_observation = observation
         return steps

@@ -23,7 +23,7 @@ def make_env(id: str, kwargs: dict[str, Any], wrappers: Sequence[Wrapper]) -> gy
     except (gymnasium.error.Error, ImportError) as error:
         raise ConfigError(f"env.id={id}: {_first_line(error)}") from None
     except (TypeError, ValueError, KeyError, AssertionError) as error:
-        if not kwargs.keys() - {"disable_env_checker"} and "required" not in str(error):
+        if not kwargs and "required" not in str(error):
             raise
         raise ConfigError(f"env.kwargs do not suit {id}: {_first_line(error.__cause__ or error)}") from error
     for wrapper in wrappers:

@@ -24,12 +24,13 @@ MaskReader = Callable[[Source], list[Any]]
 class Policy:
     """Makes an actor for a source and a seed.
 
-    A policy is `alone` if it keeps state or draws random numbers that we cannot split by episode. It then plays one
-    episode at a time, which keeps its results independent of the number of copies.
+    A policy is `alone` if it keeps state, or if it or the environment draws from a generator that copies would share.
+    It then plays one episode at a time, which keeps its results independent of the number of copies.
     """
 
     actor: Callable[[Source, int], Actor]
     alone: bool = False
+    serial: int = 0  # tells apart the policies of one problem, where they must not share random numbers
 
 
 def mask_reader(env: gymnasium.Env[Any, Any], info: dict[str, Any]) -> MaskReader | None:

@@ -1,6 +1,8 @@
 """`env=gym`: a Gymnasium environment as tasks see it."""
 
 import contextlib
+import copy
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,11 +22,11 @@ from rlbench.core.types import IntArray, PositiveInt
 from rlbench.core.validation import checked
 from rlbench.evaluation.collector import STEP_LIMIT, EpisodeSeeds, collect
 from rlbench.evaluation.env_bounds import env_bounds
-from rlbench.evaluation.envs import has_statistics, learning_wrappers
+from rlbench.evaluation.envs import COPY_BYTES, has_statistics, learning_wrappers
 from rlbench.evaluation.sources import Copies, Source, Vector
 from rlbench.gym.making import make_env, read_wrapper
 from rlbench.gym.policy import Policy, mask_reader, uniform_policy
-from rlbench.gym.randomness import with_own_globals
+from rlbench.gym.randomness import SeedGlobals, draws_from_globals, with_own_globals
 from rlbench.gym.sb3 import Sb3Model
 from rlbench.gym.tables import trajectory_table
 from rlbench.gym.user_policy import user_policy
@@ -33,10 +35,11 @@ Bound = Annotated[float, pydantic.AllowInfNan()] | None
 
 COPIES, NATIVE_COPIES = 32, 1024
 UNTIMED_COPIES = 8  # few, so that an episode that never ends is noticed within seconds
-COPY_BYTES, NATIVE_COPY_BYTES = 20_000, 500  # the least that one takes
-# Steps that an evaluation may take by default, were every episode to last until the time limit.
+NATIVE_COPY_BYTES = 500
+# Steps that an evaluation may take if the user sets no limit.
 CHEAP_STEPS, COSTLY_STEPS = 10**7, 10**6
-_CHEAP_MODULES = ("gymnasium.envs.toy_text", "gymnasium.envs.classic_control")
+_COSTLY_MODULES = ("gymnasium.envs.mujoco", "gymnasium.envs.box2d", "ale_py")
+PILOT_EPISODES, PILOT_STEPS = 5, 1000
 
 
 class GymProblem(Problem):
@@ -62,13 +65,13 @@ class GymProblem(Problem):
         with contextlib.closing(self._make(notes)) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.bounds = env_bounds(env)
-            cheap = type(env.unwrapped).__module__.startswith(_CHEAP_MODULES)
+            costly = type(env.unwrapped).__module__.startswith(_COSTLY_MODULES)
             if native:
                 _require_native(env, bool(wrappers))
         if reward_bounds is not None:
             declared = _as_range(reward_bounds)
             self.bounds = replace(self.bounds, running=declared, final=declared)
-        self.notes = notes
+        self.notes, self._policies_made = notes, 0
         self.reward_bounds, self.length_bounds = self.bounds.reward_bounds, self.bounds.length_bounds
 
         timed = math.isfinite(self.bounds.longest)
@@ -76,8 +79,20 @@ class GymProblem(Problem):
         self.num_envs = num_envs or (NATIVE_COPIES if native else COPIES if timed else UNTIMED_COPIES)
         copy_bytes = NATIVE_COPY_BYTES if native else COPY_BYTES
         require_memory(self.num_envs * copy_bytes, f"env.num_envs={self.num_envs}", "use fewer copies")
-        steps = (CHEAP_STEPS if cheap else COSTLY_STEPS) * (10 if native else 1)
-        self.episode_limit = int(np.clip(steps // self.bounds.longest, 1000, 100_000)) if timed else 1000
+        self.step_budget = (COSTLY_STEPS if costly else CHEAP_STEPS) * (10 if native else 1)
+
+    @functools.cached_property
+    def episode_limit(self) -> int:  # type: ignore[override]
+        """As many episodes as fit in the step budget, if they last a few times as long as under random play."""
+        pilot, lengths = copy.copy(self), []
+        pilot.num_envs, pilot.step_limit, pilot._policies_made = 1, PILOT_STEPS, 0
+        # Random play may not end, or may be refused by an environment that the user's policy plays well.
+        with contextlib.suppress(Exception):
+            for batch in pilot.episodes(pilot.policy(Uniform()), 0, PILOT_EPISODES, Detail()):
+                lengths += batch.lengths.tolist()
+        typical = 4 * sum(lengths) / PILOT_EPISODES if len(lengths) == PILOT_EPISODES else math.inf
+        affordable = self.step_budget / min(typical, self.bounds.longest)
+        return int(np.clip(round(affordable, -3), 1000, 100_000))
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -104,7 +119,9 @@ class GymProblem(Problem):
                 policy = source.policy(env, mask_reader(env, env.reset(seed=0)[1]))
             else:
                 raise NotApplicable("env=gym takes policy=uniform, policy=python or policy=sb3")
-        return policy
+            alone = policy.alone or (not self.native and draws_from_globals(env))
+        self._policies_made += 1
+        return replace(policy, alone=alone, serial=self._policies_made)
 
     def episodes(self, policy: Policy, seed: int, limit: int | None, detail: Detail) -> Iterator[Episodes]:
         for batch in self._play(policy, seed, 0, limit, detail):
@@ -132,12 +149,14 @@ class GymProblem(Problem):
         n = min(self.num_envs, limit or self.num_envs)
         with contextlib.ExitStack() as opened:
             source: Source
-            if self.native and not policy.alone:
+            if policy.alone:
+                source = Copies([opened.enter_context(SeedGlobals(self._make()))])
+            elif self.native:
+                # One stream serves all episodes. Shared with a baseline, it would tie unrelated episodes together.
                 env = opened.enter_context(contextlib.closing(self._make_native(n)))
-                source = Vector(env, seed=derive_seed(seed, "native", first) % 2**31)
+                source = Vector(env, seed=derive_seed(seed, "native", first, policy.serial) % 2**31)
             else:
-                copies = range(1 if policy.alone else n)
-                source = Copies([opened.enter_context(contextlib.closing(self._make(check=not i))) for i in copies])
+                source = Copies([opened.enter_context(self._make()) for _ in range(n)])
             stream = collect(
                 [(source, policy.actor(source, seed))],
                 detail,
@@ -148,11 +167,11 @@ class GymProblem(Problem):
                 remedy="set env.max_episode_steps to cut episodes off, or raise env.step_limit",
             )
             opened.callback(stream.close)
-            yield from with_own_globals(stream, derive_seed(seed, "globals", first)) if policy.alone else stream
+            yield from with_own_globals(stream) if policy.alone else stream
 
-    def _make(self, notes: list[str] | None = None, check: bool = True) -> gymnasium.Env[Any, Any]:
+    def _make(self, notes: list[str] | None = None) -> gymnasium.Env[Any, Any]:
         """One copy, frozen: a wrapper that learns would make each episode depend on those before it."""
-        env = make_env(self.id, self.kwargs if check else {"disable_env_checker": True} | self.kwargs, self.wrappers)
+        env = make_env(self.id, self.kwargs, self.wrappers)
         for wrapper in learning_wrappers(env):
             wrapper.update_running_mean = False
             if notes is not None and not has_statistics(wrapper):

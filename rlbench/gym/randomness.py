@@ -3,15 +3,17 @@
 import contextlib
 import random
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import gymnasium
 import numpy as np
 
 from rlbench.core.streams import derive_seed
 from rlbench.core.types import FloatArray, IntArray
 
 T = TypeVar("T")
+_TRIAL_STEPS = 20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -69,14 +71,34 @@ def globals_restored() -> Iterator[None]:
         _set_global_states(states)
 
 
-def with_own_globals(stream: Iterator[T], seed: int) -> Generator[T, None, None]:
-    """Run a stream on global generators of its own, which other code cannot advance between its items."""
+def draws_from_globals(env: gymnasium.Env[Any, Any]) -> bool:
+    """Whether an environment touches a global generator in its first steps, where it should use `np_random`."""
     with globals_restored():
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
+        before = global_states()
+        env.action_space.seed(0)
+        with contextlib.suppress(Exception):  # it may refuse random actions
+            env.reset(seed=0)
+            for _ in range(_TRIAL_STEPS):
+                if any(env.step(env.action_space.sample())[2:4]):
+                    break
+        return global_states() != before
+
+
+class SeedGlobals(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Seeds the global generators along with each episode, for users' code that draws from them."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        own = derive_seed(seed or 0, "globals")
+        random.seed(own)
+        np.random.seed(own % 2**32)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
-            torch.default_generator.manual_seed(seed)
-        states = global_states()
+            torch.default_generator.manual_seed(own)
+        return self.env.reset(seed=seed, options=options)
+
+
+def with_own_globals(stream: Iterator[T]) -> Iterator[T]:
+    """Run a stream on global generators of its own, which other code cannot advance between its items."""
+    states = global_states()
     while True:
         with globals_restored():
             _set_global_states(states)

@@ -72,7 +72,13 @@ class Sb3Model:
             raise ConfigError(f"unknown policy.algo={name}; {suggest(name, _ALGORITHMS)}")
         algorithm = import_object(known or name, "policy.algo")
         # A schedule is pickled as code, which another Python may not read; acting needs none.
-        unused = {"learning_rate": 0.0, "lr_schedule": lambda _: 0.0, "clip_range": 0.0, "buffer_size": 1}
+        unused: dict[str, Any] = {
+            "learning_rate": 0.0,
+            "lr_schedule": lambda _: 0.0,
+            "clip_range": 0.0,
+            "buffer_size": 1,
+        }
+        unused |= {"replay_buffer_class": None, "replay_buffer_kwargs": {}}  # hindsight replay would need an env
         try:
             return algorithm.load(self.path, device=self.device, custom_objects=unused)
         except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, AssertionError, ImportError) as error:

@@ -136,6 +136,16 @@ def test_long_episodes_are_not_crowded_out_by_short_ones(wrap):
     assert np.mean(means) == pytest.approx(0.5, abs=0.07)  # the first 100 to finish would give 0.33
 
 
+def test_each_copy_is_cut_off_at_its_own_time_limit():
+    limits, episodes = [7, 5, 9, 50], []
+    env = SyncVectorEnv([lambda h=h: gym.wrappers.TimeLimit(Countdown([3, 5, 6, 20]), h) for h in limits])
+    env.reset(seed=0)
+    evaluate(env, [recorder(episodes)], lambda observations: np.array(limits), episode_limit=200)
+    for steps in episodes:
+        length, limit = steps[0].obs[1], steps[0].action
+        assert len(steps) == min(length, limit) and steps[-1][3:5] == (length <= limit, length >= limit)
+
+
 @pytest.mark.parametrize("limit", [1, 10, 120])
 def test_no_episode_starts_beyond_the_limit(limit):
     env = SyncVectorEnv([Countdown] * 16)
@@ -290,7 +300,7 @@ def test_trained_normalisation_is_frozen_for_the_run():
     assert env.obs_rms.count == 5000 and env.training and total.bounds == (1, 500)
 
 
-def test_the_half_cheetah_example_runs_given_true_bounds(tmp_path):
+def test_the_half_cheetah_example_runs_given_true_bounds(workdir):
     pytest.importorskip("mujoco")
     monitor = pytest.importorskip("stable_baselines3.common.monitor")
     wrappers = [gym.wrappers.NormalizeObservation, monitor.Monitor]
@@ -303,9 +313,9 @@ def test_the_half_cheetah_example_runs_given_true_bounds(tmp_path):
         return np.zeros((len(observations), 6)), hidden
 
     with pytest.warns(UserWarning, match="keeps learning"):
-        evaluate(envs, [total, crash], still, tmp_path, episode_limit=20, time_limit=60, deterministic=True)
+        evaluate(envs, [total, crash], still, workdir, episode_limit=20, time_limit=60, deterministic=True)
     envs[0].close()
-    assert list(jsons_to_df(tmp_path)["guarantee"]) == ["anytime", "approximate"]
+    assert list(jsons_to_df(workdir)["guarantee"]) == ["anytime", "approximate"]
     assert total.num_episodes == 20 and abs(total.mean) < 5 and crash.mean == 0
 
 

@@ -164,3 +164,15 @@ def test_an_episode_that_never_ends_keeps_those_before_it(module, cli, workdir):
 def test_bad_settings_get_one_line(cli, settings, words):
     outcome = cli(f"env=gym task=evaluate {settings}")
     assert outcome.code == 2 and words in " ".join(outcome.err.split()) and "Traceback" not in outcome.err
+
+
+def test_an_environment_that_draws_from_the_global_generator_is_still_reproducible(module, table):
+    module("def noisy(env):\n    return gym.wrappers.TransformReward(env, lambda reward: np.random.rand())")
+    few, many = (table(f"env.id=CartPole-v1 env.wrappers=[mine.noisy] {SAMPLE} env.num_envs={n}") for n in (2, 9))
+    pd.testing.assert_frame_equal(few, many, check_exact=True)
+    assert few.reward.is_unique
+
+
+def test_short_episodes_earn_a_higher_default_limit():
+    short, long = (GymProblem(name, max_episode_steps=10**6) for name in ("FrozenLake-v1", "CliffWalking-v1"))
+    assert (short.episode_limit, long.episode_limit) == (100_000, 1000)
