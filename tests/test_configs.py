@@ -23,6 +23,7 @@ def test_a_file_lists_every_parameter_with_the_default_that_python_has(group, na
     if node.get("_adapter_"):
         signature |= list(parameters(import_object(node["_adapter_"])).items())[1:]
     python = {key: "???" if p.default is p.empty else jsonable(p.default) for key, p in signature.items()}
+    python = {key: {} if default == "<factory>" else default for key, default in python.items()}
     listed = {key: jsonable(value) for key, value in node.items() if not is_meta(key)}
 
     assert listed.keys() <= python.keys()
