@@ -21,6 +21,7 @@ from rlbench.core.table_cells import SPACES, TEXT, Cells, as_cells, show
 from rlbench.core.table_labels import number_text
 
 HEADER_WITHIN = 200  # rows
+LONGEST_FOOTER = 30  # rows
 SEPARATORS = "\t,;| "
 BYTES_PER_FILE_BYTE = 6
 # How the lines start that people and programs put below a table.
@@ -70,7 +71,8 @@ def read_grid(path: Path, names: Sequence[str], sheet: str | int | None) -> Grid
         line = content.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, row {line}: this is not UTF-8 text; {_SAVE_AS}") from None
     if "\0" in text:
-        raise ConfigError(f"{path} is not UTF-8 text; {_SAVE_AS}")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ConfigError(f"{path}, row {line}: a NUL byte shows that this is not UTF-8 text; {_SAVE_AS}")
     return _read_text(str(path), text, names)
 
 
@@ -121,9 +123,7 @@ def _read_text(place: str, text: str, names: Sequence[str]) -> Grid:
         header = [""] * (len(next(_records([body.partition("\n")[0]], separator))) == len(header) + 1) + header
     if _likeness(header, names)[0] < len(names):
         body = ""  # the missing name is the fault to report
-    columns = _split_regular(body, separator, len(header)) or _split_ragged(
-        body, separator, len(header), place, first_row
-    )
+    columns = _split(body, separator, len(header), place, first_row)
     return Grid(place, header, columns.__getitem__, len(columns[0]), first_row, separator)
 
 
@@ -144,6 +144,18 @@ def _find_header(lines: Sequence[str], names: Sequence[str], separators: str) ->
                 if line.count('"') % 2 and _likeness(next(_records(lines[index:], separator)), names)[0] == len(names):
                     return separator, index
     return found
+
+
+def _split(body: str, separator: str, width: int, place: str, first_row: int) -> list[Cells]:
+    if columns := _split_regular(body, separator, width):
+        return columns
+    # Often only a footer is ragged, and the rows above it can still be split at speed.
+    head, *tail = body.rsplit("\n", 2 * LONGEST_FOOTER)
+    cuts_between_rows = len(tail) == 2 * LONGEST_FOOTER and head.rpartition("\n")[2].count('"') % 2 == 0
+    if cuts_between_rows and (above := _split_regular(head, separator, width)):
+        below = _split_ragged("\n".join(tail), separator, width, place, first_row + len(above[0]))
+        return [pa.concat_arrays(parts) for parts in zip(above, below, strict=True)]
+    return _split_ragged(body, separator, width, place, first_row)
 
 
 def _split_regular(body: str, separator: str, width: int) -> list[Cells] | None:

@@ -87,7 +87,7 @@ def _plain_numbers(cells: Cells, separator: str | None) -> FloatArray | None:
     mark = "," if may_hold(cells, ",") else "."
     if mark == "," and may_hold(cells, "."):
         return None
-    if mark == "," or separator not in (",", None):
+    if mark == "," or separator is not None:
         head = cells[:1000]
         if may_hold(cells, mark) and not matches(head, rf"-?(0\{mark}\d+|\d+\{mark}(\d\d?|\d{{4,}}))").any():
             return None
@@ -149,7 +149,7 @@ def _decimal_mark(
         return shown.pop() if len(shown) == 1 else None
     (mark,) = used
     if mark == "." and separator in (",", None):
-        return "."
+        return None if separator and marks_elsewhere() == {","} else "."
     # Three fixed decimals would show in 950 too, and free ones would drop the last zero of 1,250.
     if matches(cells, r"-?[1-9]\d\d").any() and matches(select(cells, doubtful), ".*0").any():
         return "," if mark == "." else "."

@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rlbench.core.table_cells import CellError, Cells, among, filled, matches, replace, select, show
-from rlbench.core.table_files import REMARK, fold
+from rlbench.core.table_files import LONGEST_FOOTER, REMARK, fold
 from rlbench.core.types import BoolArray, IntArray
 
-LONGEST_FOOTER = 30  # rows
 _TOTAL = r"(?i)(grand |sub-? ?)?totals?([ :].*)?|.+ total:?|summe:?|gesamt\w*:?"
 _STATISTIC = r"(?i)(sum|mean|average|avg|median|count|std|sd|stdev|min|max|minimum|maximum|overall|rows|records):?"
 _RULE = r"[-=+:|_ ]*[-=_]{3}[-=+:|_ ]*|:?-+:|:-+|```"

@@ -20,6 +20,7 @@ _CLOCK = re.compile(
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, None)}
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)(?:day|s|sday|nesday|rs|rsday|urday)?\.?,? ")
+_EPOCH = datetime.date(1970, 1, 1).toordinal()
 _FIELD_ORDERS = ("dmy", "mdy", "ymd")
 
 _NUMBER = re.compile(r"((?:(?<![\w-])-)?\d+(?:[.,]\d+)?)")
@@ -37,16 +38,16 @@ def are_packed_dates(cells: Cells) -> bool:
     return bool(matches(cells, r"[0-3]\d[0-3]\d(19[5-9]|20[0-4])\d|(0[1-9]|1[0-2])\.(19[5-9]|20[0-4])\d").all())
 
 
-def rank_times(cells: Cells) -> FloatArray:
-    """Return 0 for the earliest time, 1 for the next, and so on. Cells that mean the same time get the same rank."""
+def read_times(cells: Cells) -> FloatArray:
+    """Return days for dates and for Week 2, the number of V2, and ranks where labels have order but no distance."""
     codes, spellings = distinct(cells)
     with contextlib.suppress(pa.ArrowInvalid):
-        return _ranks(as_numpy(spellings.cast(pa.timestamp("us")).cast(pa.int64())))[codes]
+        return as_numpy(spellings.cast(pa.timestamp("us")).cast(pa.int64()))[codes] / 86400e6
     written = spellings.to_pylist()
     texts = [" ".join(text.lower().replace("−", "-").split()) for text in written]
     try:
         is_dated = any(_moment(texts[0], fields) is not None for fields in _FIELD_ORDERS)
-        return (_rank_dates(texts, written) if is_dated else _rank_visits(texts, written))[codes]
+        return (_read_dates(texts, written) if is_dated else _read_visits(texts, written))[codes]
     except CellError as error:
         raise CellError(int(np.argmax(codes == error.index)), error.message) from None
 
@@ -55,7 +56,7 @@ def _ranks(keys: Any) -> FloatArray:
     return np.unique(keys, axis=0, return_inverse=True)[1].ravel().astype(np.float64)
 
 
-def _rank_dates(texts: Sequence[str], written: Sequence[str]) -> FloatArray:
+def _read_dates(texts: Sequence[str], written: Sequence[str]) -> FloatArray:
     """Try each order of day, month and year. Those that suit every cell must agree on what comes first."""
     readings = {fields: np.array([_moment(text, fields) for text in texts], float) for fields in _FIELD_ORDERS}
     whole = {fields: moments for fields, moments in readings.items() if not np.isnan(moments).any()}
@@ -73,7 +74,7 @@ def _rank_dates(texts: Sequence[str], written: Sequence[str]) -> FloatArray:
     if (undated := first < 86400 * 366).any() and not undated.all():
         index = int(undated.argmax())
         raise CellError(index, f"{show(written[index])} has no date and others have; write it as 2024-01-31 14:30")
-    return _ranks(first)
+    return (first - (0 if undated.all() else 86400 * _EPOCH)) / 86400
 
 
 def _moment(text: str, fields: str) -> float | None:
@@ -116,7 +117,7 @@ def _day(text: str, fields: str) -> int | None:
         return None
 
 
-def _rank_visits(texts: Sequence[str], written: Sequence[str]) -> FloatArray:
+def _read_visits(texts: Sequence[str], written: Sequence[str]) -> FloatArray:
     """Order labels that share their words by their numbers, and Day 3, Week 2 and Month 1 by their length."""
     stages = [_STAGES.get(re.sub(r"[\W_]", "", text), 0) for text in texts]
     visits = {index: _visit(text) for index, text in enumerate(texts) if not stages[index]}
@@ -132,6 +133,8 @@ def _rank_visits(texts: Sequence[str], written: Sequence[str]) -> FloatArray:
                 "use numbers, dates, or one word with a number, such as Week 2",
             )
     padding = [0.0] * len(visits[first][1]) if visits else []
+    if len(padding) == 1 and not any(stages):
+        return np.array([numbers[0] for _, numbers in visits.values()])
     return _ranks([[stage, *(padding if stage else visits[index][1])] for index, stage in enumerate(stages)])
 
 

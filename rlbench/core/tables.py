@@ -22,7 +22,7 @@ from rlbench.core.table_files import Grid, fold, read_grid
 from rlbench.core.table_labels import read_labels
 from rlbench.core.table_numbers import decimal_marks, is_numeric, marked, read_numbers
 from rlbench.core.table_rows import data_rows, describe
-from rlbench.core.table_times import are_packed_dates, rank_times
+from rlbench.core.table_times import are_packed_dates, read_times
 from rlbench.core.types import BoolArray, FloatArray, IntArray
 
 Settings = Mapping[str, str | Sequence[str] | None]
@@ -133,14 +133,18 @@ class Table:
         return codes if isinstance(column, str) else codes.reshape(len(columns), -1), levels
 
     def order(self, column: str) -> FloatArray:
-        """Numbers that sort a time column: its own numbers, or the ranks of dates and of visits such as "Week 10"."""
+        """Numbers that sort a time column.
+
+        Dates give days since 1970, "Week 2" gives 14 days, and a number or "V2" gives that number. A column with labels
+        that have no distance, such as "Baseline" or "Cycle 2 Day 8", gives ranks.
+        """
         cells = self._cells(column)
         self._require_values(column, marked(cells))
         spellings = cells.unique()
         if is_numeric(spellings[:1000]) and not are_packed_dates(spellings):
             return self.numbers(column)
         with self._locating(column):
-            return rank_times(cells)
+            return read_times(cells)
 
     def error(self, row_index: int, column: str, message: str) -> ConfigError:
         """An error about a cell, to raise. `row_index` counts this table's rows from 0; the message has the file's."""

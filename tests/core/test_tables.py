@@ -71,6 +71,16 @@ def test_every_form_gives_the_clean_result(saved, form):
     assert pairs(saved(FORMS[form])) == ROWS
 
 
+@pytest.mark.parametrize("place", range(38, 44))
+def test_a_long_file_with_a_footer_keeps_its_rows_and_their_numbers(saved, place):
+    lines = [f"A,{index}," for index in range(100)]
+    lines[place] += '"two\nlines"'
+
+    table = read_table(saved("\n".join(["arm,reward,note", *lines, "Source: us"])), COLUMNS)
+
+    assert table.numbers("reward").tolist() == (table.rows - 2).tolist() == list(range(100))
+
+
 def test_a_compressed_file_is_read(saved):
     assert pairs(saved(gzip.compress(CLEAN.encode()), "log.csv.gz")) == ROWS
 
@@ -187,7 +197,7 @@ def test_a_workbook_keeps_its_types(tmp_path):
     table = read_table(path, COLUMNS)
 
     assert pairs(path) == [("7", 1.234), ("007", 0.5), ("7", 1), ("7", 1e-7)]
-    assert table.order("day").tolist() == [2, 1, 0, 3]
+    assert (table.order("day") - 19724).tolist() == pytest.approx([30, 9.5 / 24, 0, 365])
     assert table.rows.tolist() == [4, 5, 6, 7]
 
 
@@ -226,7 +236,7 @@ def test_parquet_types_are_read(tmp_path):
 
     assert pairs(tmp_path / "log.parquet") == ROWS
     assert table.labels("id", allow_blank=True)[0].tolist() == [0, 1, -1]
-    assert table.order("time").tolist() == [2, 0, 1]
+    assert table.order("time").tolist() == [19725, 19723, 19724]
     assert table.numbers("done").tolist() == [1, 0, 1]
     np.testing.assert_array_equal(table.numbers("dose", allow_blank=True), [1.234, np.nan, np.nan])
     with pytest.raises(ConfigError, match="column tags: holds list"):

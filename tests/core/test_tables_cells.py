@@ -37,7 +37,7 @@ def column(tmp_path_factory):
         ("$1,200.50|-$3|($4)|5", ",", "7", [1200.5, -3, -4, 5]),
         ("TRUE|false|Yes|no", ",", "7", [1, 0, 1, 0]),
         ("0.5|0,7", ";", "7", [0.5, 0.7]),
-        ("1.234|2", ",", "0,5", [1.234, 2]),
+        ("1.250|950", ",", "7", [1.25, 950]),
         ("1.234|2", "\t", "7", [1.234, 2]),
         ("1.234|0.125", ";", "7", [1.234, 0.125]),
         ("1.234|2", ";", "0.5", [1.234, 2]),
@@ -69,6 +69,11 @@ def test_numbers_as_people_write_them(column, cells, separator, beside, expected
 def test_a_doubtful_number_is_refused(column, cells, separator, message):
     with pytest.raises(ConfigError, match=f"row 3, column x: .*{message}"):
         column(cells, separator, beside="01.02.2024").numbers("x")
+
+
+def test_a_point_among_quoted_decimal_commas_is_doubtful(column):
+    with pytest.raises(ConfigError, match=r"may be 1\.2 or 1200"):
+        column("1.200|3.400", ",", beside="0,5").numbers("x")
 
 
 @given(st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=6), st.sampled_from([",.", ".,", " ,", "'."]))
@@ -158,12 +163,26 @@ def test_times_are_put_in_order(column, ascending):
 )
 def test_dates_are_ordered_rightly_or_refused(column, dates, style):
     try:
-        ranks = column("|".join(date.strftime(style) for date in dates)).order("x")
+        days = column("|".join(date.strftime(style) for date in dates)).order("x")
     except ConfigError as error:
         assert "may be" in str(error)
         assert style in ("%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y", "%y-%m-%d")
     else:
-        assert ranks.tolist() == [sorted(set(dates)).index(date) for date in dates]
+        assert np.unique(days, return_inverse=True)[1].tolist() == [sorted(set(dates)).index(date) for date in dates]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1970-01-02|1970-02-01 12:00", [1, 31.5]),
+        ("02.01.1970|1 Feb 1970 12:00", [1, 31.5]),
+        ("Day 3|Week 2", [3, 14]),
+        ("V1|V4", [1, 4]),
+        ("Baseline|Week 4|Week 2", [0, 2, 1]),
+    ],
+)
+def test_times_keep_their_distances_where_they_have_any(column, cells, expected):
+    assert column(cells).order("x").tolist() == expected
 
 
 @pytest.mark.parametrize(
