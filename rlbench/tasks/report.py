@@ -52,7 +52,7 @@ class Report:
         rows = report_summary.summarise(study, self.metrics, self.kappa)
         compared = self._compare(study, rows)
         notes = [*_reading_notes(rows, self.kappa), *study.notes]
-        self._print(study, rows, notes)
+        self._print(study, rows)
         names = _claim(folder, self.path, page)
         write_csv(folder / SUMMARY, _summary_columns(study, rows))
         if RESULTS in names:
@@ -89,15 +89,16 @@ class Report:
         cells = [settings[id(job)] | {"seed": job.seed} | (job.swept or {}) for job in study.finished]
         return joined_results([job.run for job in study.finished], [{k: row.get(k) for k in keys} for row in cells])
 
-    def _print(self, study: Study, rows: Sequence[Row], notes: Sequence[str]) -> None:
-        # A screenful of metrics, and at least two: one alone hides a trade-off.
-        n_metrics = max(SCREENFUL // max(len(study.configurations), 1), 2)
+    def _print(self, study: Study, rows: Sequence[Row]) -> None:
+        # A screenful of metrics, with the first two of every configuration: one alone hides a trade-off.
+        leading = {name for each in study.configurations for job in each.jobs[:1] for name in list(job.run.metrics)[:2]}
+        n_metrics = max(SCREENFUL // max(len(study.configurations), 1), len(leading), 1)
         shown = rows if len(rows) <= SCREENFUL else report_tables.abridged(rows, n_metrics, 2 * SCREENFUL, SCREENFUL)
         if shown:
             table = report_tables.columns(shown, study.keys, self.kappa, brief=True)
             terminal.console().print(report_tables.for_terminal(table))
         lines = [f"... and {counted(len(rows) - len(shown), 'more row')} in {SUMMARY}."] * (len(rows) > len(shown))
-        lines += notes
+        lines += [*_reading_notes(shown, self.kappa), *study.notes]
         if study.unfinished:
             counts = Counter(job.status for job in study.unfinished)
             lines.append(f"Without results: {', '.join(f'{n:,} {status}' for status, n in counts.items())}.")

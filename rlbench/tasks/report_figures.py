@@ -75,12 +75,16 @@ def _part_of(shown: int, total: int, what: str) -> list[str]:
 
 
 def _facet_keys(study: Study, overlaid: str | None, on_axis: bool = False) -> list[str]:
-    """The settings that get panels of their own. Other games and tasks never share axes; their settings do if few."""
+    """The settings that get panels of their own. Other games and tasks never share axes; their settings may."""
     facets = [key for key in study.keys if key in ("env", "task") and key != overlaid]
     of_lines = [key for key in study.keys if not (on_axis and key == overlaid)]
     lines = list({each.label(of_lines): each for each in study.configurations}.values())
     for key in (key for key in study.keys if key.startswith(("env.", "task.")) and key != overlaid):
-        if max(map(len, _grouped(lines, lambda each: each.label(facets)).values())) > len(COLOURS):
+        is_crowded = max(map(len, _grouped(lines, lambda each: each.label(facets)).values())) > len(COLOURS)
+        sets_rivals_apart = (
+            overlaid and not on_axis and len({each.label([*facets, key]) for each in lines}) <= MOST_PANELS // 2
+        )
+        if is_crowded or sets_rivals_apart:
             facets.append(key)
     return facets
 

@@ -17,7 +17,7 @@ from rlbench.tasks.report_runs import ORIGIN_KEYS, Configuration, Study, fingerp
 _ACTORS = ("solver", "policy")
 _BETTER_BY_WORD = {
     "lower": {"regret", "exploitability", "unfairness", "loss", "cost", "error", "mse", "l1", "kl", "iterations"},
-    "higher": {"value", "reward", "return", "success", "accuracy", "converged", "goal"},
+    "higher": {"value", "reward", "return", "success", "accuracy", "converged", "goal", "optimal"},
 }
 # Words that turn a name's meaning: final_reward_below counts failures, and value_spread is no value.
 _UNCLEAR_WORDS = {"below", "not", "no", "neg", "negative", "std", "sd", "var", "variance", "spread", "gap", "bound"}
@@ -50,14 +50,14 @@ COLUMNS = tuple(field.name for field in dataclasses.fields(Row))[2:]
 def summarise(study: Study, metrics: Sequence[str] | None, kappa: float) -> list[Row]:
     """One row for each metric of each configuration, by metric. A configuration with no result has one empty row."""
     by_metric: dict[str, list[Row]] = {name: [] for name in metrics or ()}
-    known: dict[str, None] = {}
+    known: dict[str, int] = {}  # metric -> its place in a run's results
     empty = []
     for configuration in study.configurations:
         scores: dict[str, list[float]] = {}
         for job in configuration.jobs:
             for name, metric in job.run.metrics.items():
                 scores.setdefault(name, []).append(metric.value)
-        known |= dict.fromkeys(scores)
+        known |= {name: place for place, name in enumerate(scores) if name not in known}
         tried = len(configuration.seeds_tried)
         for name, values in scores.items():
             if not metrics or name in metrics:
@@ -67,7 +67,7 @@ def summarise(study: Study, metrics: Sequence[str] | None, kappa: float) -> list
             empty.append(Row(configuration, np.zeros(0), "", 0, tried))
     for name in (name for name in metrics or () if known and name not in known):
         raise ConfigError(f"task.metrics: no run has the metric {name!r}; {suggest(name, known)}")
-    rows = [row for each in by_metric.values() for row in each]
+    rows = [row for name in dict.fromkeys(metrics or _by_weight(known)) for row in by_metric[name]]
     by_count: dict[int, list[Row]] = {}
     for row in rows:
         by_count.setdefault(row.seeds, []).append(row)
@@ -75,6 +75,11 @@ def summarise(study: Study, metrics: Sequence[str] | None, kappa: float) -> list
         for alike in by_count.values():
             _estimate(alike, kappa)
     return rows + empty
+
+
+def _by_weight(places: Mapping[str, int]) -> list[str]:
+    """Each family's first metric first, and details such as regret_q10 or pulls/3 last: displays show the first few."""
+    return sorted(places, key=lambda name: ("/" in name or name.rpartition("_")[0] in places, places[name]))
 
 
 def _estimate(rows: Sequence[Row], kappa: float) -> None:

@@ -211,6 +211,14 @@ def test_one_seed_keeps_its_own_interval_and_gives_no_probability(tmp_path):
     ]
 
 
+def test_every_familys_first_metric_is_printed(tmp_path, capsys):
+    save_run(tmp_path / "a", {"env": "a"}, metrics={"regret": 1.0} | {f"pulls/{arm}": 1.0 for arm in range(70)})
+    save_run(tmp_path / "b", {"env": "b"}, metrics={"l1": 2.0})
+
+    assert pick(summary(tmp_path), "metric")[:3] == [("regret",), ("l1",), ("pulls/0",)]
+    assert re.search(r"l1 +b +1 +2", capsys.readouterr().out)
+
+
 def test_a_diverged_seed_is_not_dropped(tmp_path, capsys):
     save_scores(tmp_path, {"a": [1, 2, 3, 4], "b": [1, 2, 3, float("nan")], "c": [1, 2, 3, float("inf")]})
 
