@@ -47,7 +47,7 @@ def time_solve(solver, env, iterations, repeats):
 
 
 def time_peer_iterations():
-    """By game and solver: the seconds of an iteration, and how many were timed. Those that MFGLib fails are left out."""
+    """By game and solver: the seconds of an iteration, and how many were timed. Failures are left out."""
     environment, solvers = load("mfglib")
     solvers.MFOMO().solve(environment.left_right(), max_iter=1)  # torch imports its optimizers
     times = {}

@@ -26,7 +26,7 @@ from rlbench.runs.context import Run, Task
 from rlbench.runs.process import SIGNALS, seed_globals
 from rlbench.runs.yaml_files import to_yaml
 from rlbench.tasks.tune_scores import failure_rate, geometric_mean
-from rlbench.tasks.tune_space import Proposer, extremes, searched_space, value_of, with_values
+from rlbench.tasks.tune_space import Proposer, extremes, searched_space, values_in, with_values
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -185,7 +185,7 @@ class Tune(Task):
         score = math.inf if error else self.score([dict(figures) for figures in runs])
         if not isinstance(score, numbers.Real):
             raise ConfigError(f"task.target must return one number, got {score!r:.60}")
-        values = {name: value_of(run.config["solver"], name) for name in self.space} | values
+        values = values_in(run.config["solver"], self.space) | values
         score = math.inf if math.isnan(score) else float(score)
         return Trial(number, values, score, time.perf_counter() - began, runs, error), first
 
@@ -194,7 +194,7 @@ class Tune(Task):
             study.trials.append(trial)
             if study.best is trial and trial.score < math.inf:
                 study.solved = solved
-                solver = with_values(run.config["solver"], trial.values if trial.number else {})
+                solver = with_values(run.config["solver"], trial.values)
                 task = run.config["task"] | {"trials": 1, "time_limit": None}
                 with whole_file(run.folder / "best.yaml") as file:
                     file.write(_BEST_HEADER + to_yaml(storable(run.config | {"solver": solver, "task": task})))
@@ -255,12 +255,15 @@ def _result(study: Study, folder: Path) -> Result:
     figures = (best.score, trials[0].score, len(trials), best.number, len(diverged))
     table: dict[str, list[Any]] = {"trial": [trial.number for trial in trials]}
     table["score"] = [trial.score for trial in trials]
-    table |= {f"solver.{name}": [trial.values[name] for trial in trials] for name in study.space}
+    table |= {f"solver.{name}": [trial.values.get(name) for trial in trials] for name in study.space}
     table["seconds"] = [round(trial.seconds, 4) for trial in trials]
     table["error"] = [trial.error and str(trial.error) for trial in trials]
     runs = {"run": list(range(len(best.runs)))} | {name: [run[name] for run in best.runs] for name in best.runs[0]}
     settings = " ".join(f"solver.{name}={to_json(value)}".replace('"', "") for name, value in best.values.items())
-    notes = [f"The score is {study.label}. Best settings: {settings}", f"To run them: rlbench {folder / 'best.yaml'}"]
+    notes = [
+        f"The score is {study.label}. Best settings: {settings or 'as given'}",
+        f"To run them: rlbench {folder / 'best.yaml'}",
+    ]
     if study.timed_out:
         notes.append(f"The time limit ended the search after {len(trials):,} trials.")
     metrics = dict(zip(_ROWS, map(Metric, figures), strict=True)) | study.solved.metrics

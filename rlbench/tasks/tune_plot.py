@@ -42,7 +42,7 @@ def plot_study(study: "Study", figure: Figure) -> None:
     first.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     for axes, (name, dimension) in zip(others, study.space.items(), strict=False):
         axes.set_xlabel(name)
-        scatter(axes, _lay_out(axes, dimension, [trial.values[name] for trial in study.trials]))
+        scatter(axes, _lay_out(axes, dimension, [trial.values.get(name) for trial in study.trials]))
     for axes in others[len(study.space) :]:
         axes.set_axis_off()
     figure.supylabel(study.label, fontsize="medium")

@@ -1,6 +1,9 @@
 """Search spaces: the solver's own as the user changes it, and Optuna's proposals from it."""
 
+import contextlib
 import copy
+import functools
+import operator
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -60,10 +63,13 @@ def with_values(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[
     return result
 
 
-def value_of(settings: Any, name: str) -> Any:
-    for part in name.split("."):
-        settings = (settings or {}).get(part)
-    return settings
+def values_in(settings: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """The settings with these dotted names. One that is left to its function's own default is left out."""
+    values = {}
+    for name in names:
+        with contextlib.suppress(KeyError, TypeError):
+            values[name] = functools.reduce(operator.getitem, name.split("."), settings)
+    return values
 
 
 class Proposer:
