@@ -115,21 +115,21 @@ def kl(p: float, q: float, family: str = "bernoulli", variance: float = 1.0, tri
 
 
 @inlined
-def kinf_of_rows(rows: Any, first: int, threshold: float, bound: float) -> tuple[float, float]:
+def kinf_of_rows(rows: Any, first: int, threshold: float, bound: float, guess: float) -> tuple[float, float]:
     """Maximise Σ count·ln(1 − λ(value − threshold)) over λ in [0, 1/(bound − threshold)] (Honda and Takemura, 2010).
 
     The rows form a linked list from `first`, and their mean lies below the threshold. Returns the maximum and its
-    slope in the threshold.
+    slope in the threshold. Only a long list starts from the `guess` of λ, so that equal short lists tie exactly.
     """
     if threshold >= bound:
         return math.inf, math.inf
     low, high = 0.0, 1 / (bound - threshold)
-    count, at_end, row = 0.0, 0.0, first
+    length, count, at_end, row = 0, 0.0, 0.0, first
     while row != END:
-        count += rows[row].count
+        length, count = length + 1, count + rows[row].count
         at_end += rows[row].count * (bound - threshold) / (bound - rows[row].low)
         row = rows[row].following
-    rate = high if at_end <= count else 0.0
+    rate = high if at_end <= count else guess if length > 32 and 0 < guess < high else 0.0
     for _ in range(_MOST_ITERATIONS if at_end > count else 0):
         slope, curvature, row = 0.0, 0.0, first
         while row != END:
@@ -138,12 +138,15 @@ def kinf_of_rows(rows: Any, first: int, threshold: float, bound: float) -> tuple
             slope += rows[row].count * term
             curvature += rows[row].count * term * term
             row = rows[row].following
-        if slope * slope <= 1e-20 * curvature:
-            break
         low, high = (rate, high) if slope > 0 else (low, rate)
-        rate += slope / curvature
-        if not low < rate < high:
+        step = slope / curvature
+        settled = slope * step <= 1e-14 * count
+        if low < rate + step < high * (1 - 1e-14):
+            rate += step
+        elif not settled:
             rate = (low + high) / 2
+        if settled:
+            break
     value, row = 0.0, first
     while row != END:
         value += rows[row].count * math.log1p(rate * (threshold - rows[row].low))
@@ -153,7 +156,7 @@ def kinf_of_rows(rows: Any, first: int, threshold: float, bound: float) -> tuple
 
 @kernel
 def _kinf(rows: Any, threshold: float, bound: float) -> float:
-    return kinf_of_rows(rows, 0, threshold, bound)[0]
+    return kinf_of_rows(rows, 0, threshold, bound, 0.0)[0]
 
 
 def kinf(samples: ArrayLike, threshold: float, bound: float = 1.0, weights: ArrayLike | None = None) -> float:

@@ -71,7 +71,7 @@ class IMEDKinf(NonparametricLearner, DivergenceLearner):
 
     @staticmethod
     def cost(state: Record, arms: Any, arm: int, best_mean: float) -> tuple[float, float]:
-        return kinf_of_rows(arms, arms[arm].leaves, best_mean, state.high)
+        return kinf_of_rows(arms, arms[arm].leaves, best_mean, state.high, arms[arm].slope / arms[arm].pulls)
 
     @staticmethod
     def learn(state: Record, arms: Any, arm: int, reward: float) -> None:
@@ -82,27 +82,32 @@ class IMEDKinf(NonparametricLearner, DivergenceLearner):
 
 @inlined
 def _refine(state: Record, rows: Any, arm: Record) -> None:
-    """Share the weight of each open node between its children, which narrows the arm's interval."""
-    index, arm.open = arm.open, END
-    arm.most = arm.least
+    """Narrow an arm's interval: each open node with more than its part of the slack shares its weight out."""
+    index, large = arm.open, arm.slack / arm.n_open / 2
+    arm.open, arm.n_open, arm.slack = END, 0, 0.0
     while index != END:
-        node = rows[index]
-        index = node.next_open
-        left, right = rows[node.left], rows[node.right]
-        x, y = gamma(state, left.count), gamma(state, right.count)
-        left.share, right.share = node.share * x / (x + y), node.share * y / (x + y)
-        gain = right.share * (right.low - node.low)
-        arm.least += gain
-        arm.most += gain + _open(rows, arm, node.left) + _open(rows, arm, node.right)
+        node, following = rows[index], rows[index].next_open
+        if node.share * (node.high - node.low) < large:
+            _open(rows, arm, index)
+        else:
+            left, right = rows[node.left], rows[node.right]
+            x, y = gamma(state, left.count), gamma(state, right.count)
+            unit = node.share / (x + y)
+            left.share, right.share = unit * x, unit * y
+            arm.least += right.share * (right.low - node.low)
+            _open(rows, arm, node.left)
+            _open(rows, arm, node.right)
+        index = following
 
 
 @inlined
-def _open(rows: Any, arm: Record, index: int) -> float:
-    """Queue a node unless it is a leaf, and return how much its rewards can add to the arm's least score."""
+def _open(rows: Any, arm: Record, index: int) -> None:
+    """Queue a node unless it is a leaf. Its slack is how much its rewards can add to the arm's least score."""
     node = rows[index]
     if node.low < node.high:
         node.next_open, arm.open = arm.open, index
-    return node.share * (node.high - node.low)
+        arm.n_open += 1
+        arm.slack += node.share * (node.high - node.low)
 
 
 class NPTS(NonparametricLearner):
@@ -112,7 +117,10 @@ class NPTS(NonparametricLearner):
     from the top of each tree down, and only as finely as it takes to tell the winner.
     """
 
-    ARM: ClassVar = {"share": float, "least": float, "most": float, "open": int, "next_open": int}
+    ARM: ClassVar = {
+        **dict.fromkeys(("share", "least", "slack"), float),
+        **dict.fromkeys(("open", "n_open", "next_open"), int),
+    }
 
     @staticmethod
     def learn(state: Record, arms: Any, arm: int, reward: float) -> None:
@@ -123,24 +131,27 @@ class NPTS(NonparametricLearner):
         chosen = 0
         for index in range(state.n_arms):
             arm = arms[index]
-            arm.open, arm.least, arm.most = END, state.high, state.high
+            arm.open, arm.n_open, arm.least, arm.slack = END, 0, state.high, 0.0
             if arm.pulls:
                 root = arms[arm.root]
                 weight = gamma(state, root.count)
                 root.share = weight / (weight + gamma(state, 1.0))
                 arm.least -= root.share * (state.high - root.low)
-                arm.most = arm.least + _open(arms, arm, arm.root)
+                _open(arms, arm, arm.root)
         while True:
             for index in range(state.n_arms):
                 value, best = arms[index].least, arms[chosen].least
                 if value > best or (value == best and wins_tie(state, index, chosen)):
                     chosen = index
-            best, rival = arms[chosen].least, -math.inf
+            # Of the leader and a rival that it has not yet beaten, refine whichever is much less certain, or both.
+            leader, narrowest = arms[chosen], math.inf
             for index in range(state.n_arms):
                 arm = arms[index]
-                if index != chosen and arm.most > best:
-                    rival = max(rival, arm.most)
-                    _refine(state, arms, arm)
-            if rival <= best:
+                if index != chosen and arm.least + arm.slack > leader.least:
+                    narrowest = min(narrowest, arm.slack)
+                    if 2 * arm.slack >= leader.slack:
+                        _refine(state, arms, arm)
+            if narrowest == math.inf:
                 return chosen
-            _refine(state, arms, arms[chosen])
+            if 2 * leader.slack >= narrowest and leader.n_open:
+                _refine(state, arms, leader)
