@@ -6,6 +6,8 @@ coverage   Draws 100 tables of N individuals (500) under each logging policy, ru
 published  Solves the study of Wang et al. (2025) with 20 seeds, and compares it with PyCFRL's stored results.
 """
 
+import contextlib
+import io
 import sys
 import tempfile
 from pathlib import Path
@@ -26,7 +28,8 @@ PUBLISHED = {100: (0.106, 2.36), 500: (0.045, 3.12), 2000: (0.026, 3.12)}  # the
 
 
 def run(folder, *settings):
-    return rlbench.run([*settings, "plot=false", f"out={folder}"]).metrics
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        return rlbench.run([*settings, "plot=false", f"out={folder}"]).metrics
 
 
 def python_policy(name):

@@ -1,5 +1,6 @@
 """Trajectories as checked arrays, the levels of the sensitive attribute, and splits by individual."""
 
+import functools
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,25 +15,30 @@ MOST_LEVELS = 64
 
 def as_floats(values: Any, name: str, shape: tuple[int | str, ...], finite: bool = True) -> FloatArray:
     """Check an array-like against a shape whose free axes are given by name. (N, 1) passes for (N,)."""
-    wanted = f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError):
-        raise ConfigError(f"{name} must be numbers in an array of shape {wanted}, got {values!r:.60}") from None
+        raise ConfigError(f"{name} must be numbers in an array of shape {_show(shape)}, got {values!r:.60}") from None
     if len(shape) == 1 and array.shape[1:] == (1,):
         array = array[:, 0]
-    if array.ndim != len(shape) or any(isinstance(w, int) and w != n for w, n in zip(shape, array.shape, strict=True)):
-        raise ConfigError(f"{name} must have shape {wanted}, got {array.shape}")
-    if finite and not np.isfinite(array).all():
+    if array.shape != shape and (
+        array.ndim != len(shape) or any(isinstance(w, int) and w != n for w, n in zip(shape, array.shape, strict=True))
+    ):
+        raise ConfigError(f"{name} must have shape {_show(shape)}, got {array.shape}")
+    if finite and np.count_nonzero(np.isfinite(array)) < array.size:
         _refuse_first(~np.isfinite(array), array, name, "every value must be a finite number")
     return array
+
+
+def _show(shape: tuple[int | str, ...]) -> str:
+    return str(shape).replace("'", "")
 
 
 def as_actions(values: Any, name: str, shape: tuple[int | str, ...], num_actions: int | None = None) -> IntArray:
     """Check that actions are whole numbers from 0, below `num_actions` if that is known."""
     limit = num_actions or 2**31
     if isinstance(values, np.ndarray) and values.dtype.kind in "biu" and values.shape == shape and values.size:
-        actions = values.astype(np.int64)
+        actions = values.astype(np.int64, copy=False)
         if actions.view(np.uint64).max() < limit:  # a negative number is huge when unsigned
             return actions
     array = as_floats(values, name, shape)
@@ -49,7 +55,8 @@ def _refuse_first(wrong: BoolArray, array: FloatArray, name: str, rule: str) -> 
 
 def distinct_levels(zs: FloatArray) -> FloatArray:
     """The distinct rows of `zs`, in lexicographic order."""
-    levels = np.unique(zs, axis=0)
+    ordered = zs[np.lexsort(zs.T[::-1])]
+    levels = ordered[np.diff(ordered, axis=0, prepend=np.nan).any(axis=1)]
     if len(levels) > MOST_LEVELS:
         raise ConfigError(
             f"the sensitive attributes have {len(levels)} levels and at most {MOST_LEVELS} are supported;"
@@ -62,7 +69,7 @@ def level_indices(levels: FloatArray, zs: FloatArray) -> IntArray:
     """The row of `levels` that each individual has. An unseen level is refused."""
     index = np.full(len(zs), -1)
     for row, level in enumerate(levels):
-        index[(zs == level).all(axis=1)] = row
+        index += (row + 1) * functools.reduce(np.logical_and, map(np.equal, zs.T, level))
     if (index < 0).any():
         first = int(index.argmin())
         raise ConfigError(f"z[{first}] is {zs[first].tolist()}, an unseen level; the levels are {levels.tolist()}")
@@ -151,7 +158,7 @@ def _pad(rows: Any, fill: float) -> Any:
     """Bring a list of trajectories to one length."""
     if not isinstance(rows, list | tuple) or not all(hasattr(row, "__len__") for row in rows):
         return rows
-    longest = max(rows, key=len, default=[])
+    longest: Any = max(rows, key=len, default=[])
     if all(len(row) == len(longest) for row in rows):
         return rows
     return [[*row, *[np.full(np.shape(longest[0]), fill)] * (len(longest) - len(row))] for row in rows]

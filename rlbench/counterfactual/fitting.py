@@ -44,7 +44,7 @@ def load_simulator(run: str | Path) -> SimulatedEnvironment:
     return unpack(read_saved(run, "simulator"), SimulatorRecord).environment()
 
 
-def mean_metric(totals: FloatArray, counts: FloatArray | IntArray | None = None, least: float = -np.inf) -> Metric:
+def mean_metric(totals: np.ndarray, counts: np.ndarray | None = None, least: float = -np.inf) -> Metric:
     """sum(totals) / sum(counts) with a 95% interval, where each entry is an independent individual's."""
     counts = np.ones(len(totals)) if counts is None else counts
     mean, n = float(totals.sum() / counts.sum()), int((counts > 0).sum())
@@ -62,7 +62,7 @@ def with_ends(
         level = level_indices(dynamics.levels, zs).repeat(horizon)
         chance = dynamics.end_probability(level, states[:, :-1].reshape(len(level), -1), actions.ravel())
         ends = (rng.random(len(level)) < chance).reshape(n, horizon)
-        ended = ends.any(axis=1)
+        ended[:] = ends.any(axis=1)
         lengths = np.where(ended, ends.argmax(axis=1) + 1, horizon)
         valid = np.arange(horizon) < lengths[:, None]
         states = states[np.arange(n)[:, None], np.minimum(np.arange(horizon + 1), lengths[:, None])]

@@ -16,17 +16,21 @@ from rlbench.counterfactual.batch import Batch, as_batch, as_floats, distinct_le
 from rlbench.counterfactual.bellman import Schedule, Solution, Transitions, fit_q, make_schedule
 from rlbench.counterfactual.noise import NoiseFunction, f_ua_default, on_stream, seeded_for
 from rlbench.counterfactual.preprocessing import AppendAttributes
-from rlbench.counterfactual.regression import Kind, group_products, ridge_solve
+from rlbench.counterfactual.regression import Kind, group_products, penalised
 
 
-def evaluation_states(policy: Any, batch: Batch, levels: FloatArray) -> FloatArray:
-    """[x, z], and what the policy's preprocessor remembers: without its memory the process is not Markov."""
-    states = AppendAttributes(levels).preprocess_multiple_steps(batch.zs, batch.states, batch.actions)
-    preprocessor = getattr(policy, "preprocessor", None)
-    if preprocessor is None or isinstance(preprocessor, AppendAttributes):
-        return states
+def observed_states(batch: Batch, levels: FloatArray) -> FloatArray:
+    """[x, z]."""
+    return AppendAttributes(levels).preprocess_multiple_steps(batch.zs, batch.states, batch.actions)
+
+
+def memory_of(policy: Any, batch: Batch) -> FloatArray:
+    """What the policy's preprocessor gives it, (N, T + 1, width). Without this the process is not Markov."""
+    preprocessor: Any = getattr(policy, "preprocessor", None)
+    if not hasattr(preprocessor, "preprocess_multiple_steps") or isinstance(preprocessor, AppendAttributes):
+        return batch.states[..., :0]
     memory = copy.deepcopy(preprocessor).preprocess_multiple_steps(batch.zs, batch.states, batch.actions)
-    return np.concatenate([states, as_floats(memory, "the preprocessed states", (*states.shape[:2], "width"))], axis=2)
+    return as_floats(memory, "the preprocessed states", (*batch.states.shape[:2], "width"))
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,11 @@ class Target:
 
     batch: Batch
     probabilities: FloatArray  # (N, T + 1, K)
+
+    @property
+    def action_counts(self) -> FloatArray:
+        """(N, K): how often the policy would take each action at each individual's logged decisions."""
+        return (self.probabilities[:, :-1] * self.batch.valid[..., None]).sum(axis=1)
 
     def fit(self, schedule: Schedule, max_iter: int, rng: np.random.Generator) -> tuple[Transitions, Solution]:
         data = Transitions.of(self.batch, self.probabilities.shape[2])
@@ -55,7 +64,7 @@ class Target:
     ) -> FloatArray:
         """The `horizon`-step value and the infinite one, under each of (B, G) weightings of the blocks: (2, B).
 
-        With fixed features an iteration is w <- shift + step @ w, whose terms are sums over blocks of individuals.
+        With fixed features an iteration solves gram @ w' = paid + onward @ w, whose terms are sums over blocks.
         The infinite value is NaN where that iteration has no stable fixed point.
         """
         data, solution = self.fit(schedule, horizon, rng)
@@ -69,20 +78,29 @@ class Target:
         sums = group_products(features, columns, group, blocks * data.num_actions).reshape(blocks, -1)
         first = _by_action(self.probabilities[:, 0].T, basis(self.batch.states[:, 0].T))
         starts = weightings[:, block] @ first.T / weightings[:, block].sum(axis=1, keepdims=True)
-        values = np.empty((2, len(weightings)))
-        for chunk in np.array_split(np.arange(len(weightings)), 1 + len(weightings) * width**2 // 2**22):
+        values, stable = np.full((2, len(weightings)), np.nan), False
+        for chunk in np.array_split(np.arange(len(weightings)), 1 + len(weightings) * width**2 // 2**20):
             moments = (weightings[chunk] @ sums).reshape(len(chunk), data.num_actions, p, -1)
-            solved = ridge_solve(moments[..., :p], moments[..., p:], solution.penalties).reshape(len(chunk), width, -1)
-            shift, step = solved[..., :1], solved[..., 1:]
-            weights = shift
-            for _ in range(horizon - 1):
-                weights = shift + step @ weights
-            values[0, chunk] = (starts[chunk] * weights[..., 0]).sum(axis=1)
-            if chunk[0] == 0:
-                stable = schedule.gamma < 1 and np.abs(np.linalg.eigvals(step[0])).max() < 1
-            limit = np.linalg.solve(np.eye(width) - step, shift)[..., 0] if stable else np.nan
-            values[1, chunk] = (starts[chunk] * limit).sum(axis=1)
-        return values
+            gram, paid, onward = (
+                penalised(moments[..., :p], solution.penalties),
+                moments[..., p : p + 1],
+                moments[..., p + 1 :],
+            )
+            inverse, weights = np.linalg.inv(gram), np.zeros((len(chunk), 1, width, 1))
+            for _ in range(horizon):
+                weights = (inverse @ (paid + onward @ weights)).reshape(weights.shape)
+            values[0, chunk] = (starts[chunk] * weights[:, 0, :, 0]).sum(axis=1)
+            if chunk[0] == 0 and schedule.gamma < 1:
+                stable = np.abs(np.linalg.eigvals((inverse[0] @ onward[0]).reshape(width, width))).max() < 1
+            if stable:
+                system = -onward
+                for action in range(data.num_actions):
+                    system[:, action, :, action * p : (action + 1) * p] += gram[:, action]
+                limit = np.linalg.solve(system.reshape(-1, width, width), paid.reshape(-1, width, 1))
+                values[1, chunk] = (starts[chunk] * limit[..., 0]).sum(axis=1)
+        # A resample can make the iteration unstable; no policy earns more or less than the logged rewards allow.
+        steps = np.array([[(schedule.gamma ** np.arange(horizon)).sum()], [1 / max(1 - schedule.gamma, 1e-12)]])
+        return values.clip(steps * min(data.rewards.min(), 0), steps * max(data.rewards.max(), 0))
 
 
 def _by_action(probabilities: FloatArray, features: FloatArray) -> FloatArray:
@@ -153,4 +171,5 @@ class FQE:
         with seeded_for(self.seed, f_ua, self.policy):
             noise = on_stream(f_ua, self.seed, "actions")
             probabilities = replay_probabilities(self.policy, batch, self.num_actions, noise)
-            return Target(replace(batch, states=evaluation_states(self.policy, batch, self.levels)), probabilities)
+            states = np.dstack([observed_states(batch, self.levels), memory_of(self.policy, batch)])
+        return Target(replace(batch, states=states), probabilities)

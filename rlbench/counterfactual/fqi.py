@@ -18,7 +18,7 @@ from rlbench.counterfactual.regression import Kind, Model
 
 
 class FQI(Agent):
-    """Acts greedily on Q, where Q regresses r + γ max_b Q(s', b) on (s, a). It never takes an action that was not logged.
+    """Takes the logged action of greatest Q, where Q regresses r + γ max_b Q(s', b) on (s, a).
 
     Args:
         model_type: "nn", "lm", "ridge", or "auto" to choose by held-out error.

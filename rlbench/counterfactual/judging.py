@@ -19,14 +19,15 @@ from rlbench.counterfactual.batch import Batch, deal, level_indices
 from rlbench.counterfactual.bellman import Schedule
 from rlbench.counterfactual.coding import Coding
 from rlbench.counterfactual.dynamics import Dynamics, abduct_states, fit_dynamics, initial_dynamics
-from rlbench.counterfactual.fqe import Target, evaluation_states
+from rlbench.counterfactual.fqe import Target, memory_of, observed_states
 from rlbench.counterfactual.metrics import disagreements
 from rlbench.counterfactual.noise import f_ua_default, is_ours, on_stream, seeded_for
-from rlbench.counterfactual.regression import Kind, Method, refit_heads
+from rlbench.counterfactual.regression import Kind, Method, linear_basis, refit_heads
 
 MOST_BLOCKS = 100
 REPLAYED_STATES = 6000  # of all worlds together, in each resample
 ROWS_A_CALL = 4096
+NEGLIGIBLE_VARIANCE, MOST_MEMORY = 1e-3, 6
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,9 @@ class Bootstrap:
             seed,
         )
         rng, blocks = generator(seed, "bootstrap"), min(MOST_BLOCKS, len(batch) + len(batch) % 2)
-        self.block = deal(2 * level_indices(coding.levels, batch.zs) + (batch.recorded > 0), blocks, rng)
+        half = deal(2 * level_indices(coding.levels, batch.zs) + (batch.recorded > 0), 2, rng)
+        # Blocks are not balanced by level, or the resamples would hide the chance in the levels' shares.
+        self.block = 2 * deal(half, blocks // 2, rng) + half
         self.weightings = np.vstack([np.ones(blocks), rng.exponential(size=(resamples, blocks))])
         self._parts: dict[bytes, _Part] = {}
 
@@ -86,11 +89,9 @@ class Bootstrap:
             if members.tobytes() not in self._parts:
                 self._parts[members.tobytes()] = _Part(self, members)
         pairs = [(policy, self._parts[members.tobytes()]) for policy, members in judged]
-        n, decisions = (
-            sum(len(part.batch) for _, part in pairs),
-            sum(part.total(part.batch.lengths) for _, part in pairs),
-        )
-        draws = {}
+        n = sum(len(part.batch) for _, part in pairs)
+        decisions = np.sum([part.total(part.batch.lengths) for _, part in pairs], axis=0)
+        draws: dict[str, Draws] = {}
         with seeded_for(self.seed, judged[0][0]):
             targets = [(part.target(policy), part) for policy, part in pairs]
             if {"value", "value_infinite"} & set(wanted):
@@ -99,16 +100,24 @@ class Bootstrap:
                 finite, infinite = (values * sizes[:, None]).sum(axis=0) / sizes.sum(axis=0)
                 draws |= {"value": Draws(finite, n), "value_infinite": Draws(infinite, n)}
             if "unfairness" in wanted:
-                counts, reversals = (
-                    sum(np.array(part.disagreements(policy)) for policy, part in pairs) / decisions[:, None]
-                )
-                draws["unfairness"] = Draws(counts.max(axis=1), n, (0, 1), reversals[1:, counts[0].argmax()])
-        taken = sum(
-            part.total((t.probabilities[:, :-1] * part.batch.valid[..., None]).sum(axis=1)) for t, part in targets
-        )
-        return draws | {
-            f"share_{label}": Draws(taken[:, k] / decisions, n, (0, 1)) for k, label in enumerate(self.coding.actions)
-        }
+                found = np.sum([part.disagreements(policy) for policy, part in pairs], axis=0)
+                differing, reversals = found / decisions[:, None]
+                draws["unfairness"] = Draws(differing.max(axis=1), n, (0, 1), reversals[1:, differing[0].argmax()])
+        taken = np.sum([part.total(target.action_counts) for target, part in targets], axis=0)
+        for label, counts in zip(self.coding.actions, taken.T, strict=True):
+            draws[f"share_{label}"] = Draws(counts / decisions, n, (0, 1))
+        return draws
+
+
+def _news(memory: FloatArray, observed: FloatArray) -> FloatArray:
+    """The main directions of what a memory adds to the observed state. A state's values in many worlds are nearly
+    collinear, and FQE would pay for each of them in variance."""
+    known, extra = (array.reshape(-1, array.shape[2]).T for array in (observed, memory))
+    known, extra = linear_basis(known)(known).T, linear_basis(extra).standardise(extra).T
+    extra = extra - known @ np.linalg.lstsq(known, extra, rcond=None)[0]
+    variances, axes = np.linalg.eigh(extra.T @ extra / len(extra))
+    main = axes[:, variances > NEGLIGIBLE_VARIANCE][:, -MOST_MEMORY:]
+    return (extra @ main).reshape(*memory.shape[:2], main.shape[1])
 
 
 class _Part:
@@ -149,14 +158,14 @@ class _Part:
 
     def target(self, policy: Any) -> Target:
         f_ua = on_stream(f_ua_default, self.whole.seed, "probabilities")
-        states = evaluation_states(policy, self.batch, self.levels)
-        if not is_ours(policy) and getattr(policy, "preprocessor", None) is None and self._remembers(policy):
+        observed, memory = observed_states(self.batch, self.levels), memory_of(policy, self.batch)
+        if not is_ours(policy) and not memory.size and self._remembers(policy):
             # Its memory is hidden, so stand in for it with the last step and the judge's worlds.
             last = np.dstack([self.batch.states[:, :-1], self.batch.actions])
-            states = np.dstack([states, np.concatenate([last[:, :1], last], axis=1), *self.worlds])
-        return Target(
-            replace(self.batch, states=states), replay_probabilities(policy, self.batch, self.num_actions, f_ua)
-        )
+            memory = np.dstack([np.concatenate([last[:, :1], last], axis=1), *self.worlds])
+        states = np.dstack([observed, _news(memory, observed)]) if memory.size else observed
+        probabilities = replay_probabilities(policy, self.batch, self.num_actions, f_ua)
+        return Target(replace(self.batch, states=states), probabilities)
 
     def _remembers(self, policy: Any) -> bool:
         """Whether the policy ever acts otherwise than it would at a first visit in the same state."""

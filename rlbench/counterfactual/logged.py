@@ -101,7 +101,7 @@ class Logged(CounterfactualProblem):
         data = self._read(coding=policy.coding) if isinstance(policy, LearnedPolicy) else self.data
         if (limit := limit or self.sample_size) > self.sample_size:
             raise ConfigError(
-                f"task.episodes={limit}, but the table has {self.sample_size} individuals; to simulate more, use task=fit"
+                f"task.episodes={limit}, but the table has {self.sample_size} individuals; task=fit makes a simulator"
             )
         dynamics = None
         if self.worlds:
@@ -152,20 +152,18 @@ class Logged(CounterfactualProblem):
             other = bootstrap.draws(self._judged(request.baseline, bootstrap, notes), wanted)
             for row in (row for row in wanted if row in other):
                 results |= {f"{row}/baseline": other[row], f"{row}/difference": draws[row].minus(other[row])}
-        name = request.policy.record.recipe.name if isinstance(request.policy, LearnedPolicy) else "policy"
+        title = request.policy.record.recipe.name if isinstance(request.policy, LearnedPolicy) else "policy"
         metrics = {row: found.metric(request.kappa) for row, found in results.items()}
         return Result(
-            metrics, notes=list(dict.fromkeys(notes + _doubts(results))), details=TradeOff(name, self.coding.actions)
+            metrics, notes=list(dict.fromkeys(notes + _doubts(results))), details=TradeOff(title, self.coding.actions)
         )
 
     def _judged(self, policy: Any, bootstrap: Bootstrap, notes: list[str]) -> list[tuple[Any, BoolArray]]:
         """Pair the policy with individuals that it was not trained on."""
         batch = self.data.batch
-        new = (
-            ~np.isin(self.seen, policy.record.seen).any(axis=0)
-            if isinstance(policy, LearnedPolicy)
-            else np.ones(len(batch), dtype=bool)
-        )
+        new = np.ones(len(batch), dtype=bool)
+        if isinstance(policy, LearnedPolicy):
+            new &= ~np.isin(self.seen, policy.record.seen).any(axis=0)
         if new.all():
             return [(policy, new)]
         level = level_indices(self.coding.levels, batch.zs)
@@ -215,5 +213,5 @@ def _replayed(
         *(ids, batch.states, batch.actions, rewards, detail),
         terminated=batch.terminated,
         lengths=batch.lengths,
-        tables=tables_for(data.batch.terminated.any(), **tables),
+        tables=tables_for(bool(data.batch.terminated.any()), **tables),
     )

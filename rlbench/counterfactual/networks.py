@@ -112,7 +112,7 @@ def _settled(losses: FloatArray, rule: Rule, signed: bool) -> np.ndarray:
     recent = losses[-rule.patience - 1 :]
     fall = recent[:-1] - recent[1:]
     small = (fall if signed else np.abs(fall)) <= rule.min_delta * recent[:-1]
-    return small.all(axis=0) & (len(recent) > rule.patience)
+    return np.logical_and(small.all(axis=0), len(recent) > rule.patience)
 
 
 def _export(parameters: list[FloatArray], basis: Basis, offset: FloatArray, spread: FloatArray) -> Model:

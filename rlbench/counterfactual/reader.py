@@ -102,7 +102,8 @@ def read_trajectories(
     _require_distinct(named)
     if coding is not None:
         coding.require_columns(z_names, state_names)
-    visits, notes = Visits.of(table, id_label, time_label), []
+    visits = Visits.of(table, id_label, time_label)
+    notes: list[str] = []
     cells = _Cells.of(visits, state_names, action_label, reward_label)
     shift = _action_shift(visits, cells, layout, action_label, notes)
     terminal_label = terminal_label or ("terminal" if table.has("terminal") else None)

@@ -146,9 +146,15 @@ def make_basis(kind: Kind, inputs: FloatArray, rng: np.random.Generator, width: 
     for fewer in (binary[left] | binary[right] | (left == right), left == right):
         useful = useful & fewer if useful.sum() > MOST_PRODUCTS else useful
     count = width * min(1 + len(inputs), 12)
-    # Gentle to sharp bends, each placed on a point of the data.
+    # Gentle to sharp bends, each placed on a point of the data. Half of them follow one input, as a spline would.
     slopes = rng.standard_normal((count, len(inputs))) * np.geomspace(0.5, 3, count)[:, None] / np.sqrt(len(inputs))
     anchors = standard[:, rng.integers(standard.shape[1], size=count)].T
+    for axis, rows in zip(
+        np.flatnonzero(~binary), np.array_split(np.arange(0, count, 2), max((~binary).sum(), 1)), strict=False
+    ):
+        knots = np.linspace(*np.quantile(standard[axis], [0.002, 0.998]), len(rows) + 2)[1:-1]
+        slopes[rows], anchors[rows, axis] = 0, knots
+        slopes[rows, axis] = np.clip(len(rows) / 10, 1, 3)
     layer = (slopes, -(slopes * anchors).sum(axis=1, keepdims=True))
     reach = np.stack([low - (high - low) / 4, high + (high - low) / 4])
     return replace(basis, reach=reach, pairs=pairs[:, useful], layers=(layer,))
@@ -161,13 +167,16 @@ def group_products(left: FloatArray, right: FloatArray, group: IntArray, groups:
     return np.stack([left[:, rows] @ right[:, rows].T for rows in members])
 
 
+def penalised(gram: FloatArray, penalties: FloatArray) -> FloatArray:
+    system, diagonal = gram.copy(), np.arange(len(penalties))
+    system[..., diagonal, diagonal] += penalties + JITTER * (gram[..., 0, :1] + 1)
+    return system
+
+
 def ridge_solve(gram: FloatArray, right: FloatArray, penalties: FloatArray) -> FloatArray:
-    """Solve (gram + diag(penalties)) w = right over any leading axes; dropped features get weight zero."""
-    used = np.flatnonzero(penalties < DROPPED)
-    system = gram[..., used[:, None], used]
-    system[..., np.arange(len(used)), np.arange(len(used))] += penalties[used] + JITTER * (gram[..., 0, :1] + 1)
-    weights = np.zeros(right.shape)
-    weights[..., used, :] = np.linalg.solve(system, right[..., used, :])
+    """Solve (gram + diag(penalties)) w = right over any leading axes. Dropped features come last, and get zeros."""
+    used, weights = slice(int((penalties < DROPPED).sum())), np.zeros(right.shape)
+    weights[..., used, :] = np.linalg.solve(penalised(gram[..., used, used], penalties[used]), right[..., used, :])
     return weights
 
 

@@ -25,6 +25,7 @@ from rlbench.counterfactual.noise import (
     seeded_for,
 )
 from rlbench.counterfactual.simulator import SimulatedEnvironment
+from rlbench.counterfactual.synthetic import SyntheticEnvironment
 
 Sampled = tuple[FloatArray, FloatArray, IntArray, FloatArray]
 Worlds = dict[tuple[float, ...], dict[str, Any]]
@@ -42,13 +43,18 @@ class Sources:
         """A function that draws the noise of states and rewards, given whether the states are the first."""
         simulated = isinstance(env, SimulatedEnvironment)
         f_ux = on_stream(self.states or f_ux_default, seed, "states")
-        f_ur = on_stream(self.rewards or f_ur_default, seed, "rewards")
-        rng = generator(seed, "residuals") if simulated else None
+        unused = not simulated and env.ignores_reward_noise and not self.rewards
+        f_ur = np.zeros if unused else on_stream(self.rewards or f_ur_default, seed, "rewards")
+        rng, d = generator(seed, "residuals") if simulated else None, env.state_dim
 
         def draw(initial: bool) -> tuple[Any, Any]:
             own = env.draw_errors(n, rng, initial) if simulated else None
-            ur = None if initial else own[:, -1] if own is not None and not self.rewards else f_ur(n)
-            return own[:, : env.state_dim] if own is not None and not self.states else f_ux(n, env.state_dim), ur
+            ux = f_ux(n, d) if own is None or self.states else own[:, :d]
+            ux = as_floats(ux, "the states' noise", (n, d), finite=bool(self.states))
+            if initial:
+                return ux, None
+            ur = f_ur(n) if own is None or self.rewards else own[:, d]
+            return ux, as_floats(ur, "the rewards' noise", (n,), finite=bool(self.rewards))
 
         return draw
 
@@ -68,30 +74,36 @@ def play(
     """
     env, count, n = envs[0], len(envs), len(zs[0])
     require_memory(16 * count * n * (T + 1) * (env.state_dim + 2), "the trajectories", "use fewer individuals or steps")
-    # Time comes first in memory, so that each step reads and writes contiguous rows.
-    states, rewards = np.empty((count, T + 1, n, env.state_dim)), np.empty((count, T, n))
-    chosen = np.empty((count, T, n), dtype=np.int64)
+    # Time comes first in memory, so that each step reads and writes contiguous rows. One allocation is far cheaper
+    # to touch than three, since it gets huge pages.
+    memory = np.split(np.empty(count * n * (2 * T + (T + 1) * env.state_dim)), [count * T * n, 2 * count * T * n])
+    chosen, rewards = memory[0].view(np.int64).reshape(count, T, n), memory[1].reshape(count, T, n)
+    states = memory[2].reshape(count, T + 1, n, env.state_dim)
     draw, f_ua = sources.environment_noise(env, n, seed), on_stream(sources.actions, seed, "actions")
-    rules = [getattr(env, name, None) for name in ("f_x0", "f_xt", "f_rt")]
-    fresh = np.asarray if all(map(is_ours, [env, *rules])) else np.array  # users' rules may change their noise
+    code = [env, *(getattr(env, name, None) for name in ("f_x0", "f_xt", "f_rt"))]
+    trusted = all(map(is_ours, code))  # users' rules get copies, which they may change
+    steps = [e.advance if trusted and isinstance(e, SyntheticEnvironment) else _step_on_copies(e) for e in envs]
     factual = None if own is None else own * T * n + np.arange(n)
-    with seeded_for(
-        seed, *vars(sources).values(), env, *rules, policies[0], getattr(policies[0], "preprocessor", None)
-    ):
+    with seeded_for(seed, *vars(sources).values(), *code, policies[0], getattr(policies[0], "preprocessor", None)):
         ux, _ = draw(True)
-        for world in range(count):
-            states[world, 0] = envs[world].reset(zs[world], fresh(ux))[0]
+        for world, z in enumerate(zs):
+            alike = trusted and own is not None
+            states[world, 0] = envs[world].reset(np.broadcast_to(z[:1], z.shape) if alike else z.copy(), ux.copy())[0]
         applied = None
         for t in range(T):
-            u = as_floats(f_ua(n), "the result of f_ua", (n,))
+            u = as_floats(f_ua(n), "the result of f_ua", (n,), finite=sources.actions is not f_ua_default)
             for world, x in enumerate(states):
                 answer = ask(policies[world], zs[world], x[t], x[t - 1] if t else None, applied, u)
                 chosen[world, t] = as_actions(answer, "the policy's actions", (n,), env.num_actions)
-            applied = chosen[0, t] if factual is None else chosen.take(factual + t * n)
-            ux, ur = draw(False)
-            for world in range(count):
-                states[world, t + 1], rewards[world, t], *_ = envs[world].step(applied, fresh(ux), fresh(ur))
+            applied = chosen[0, t] if factual is None else chosen.reshape(-1)[t * n :].take(factual)
+            noise = draw(False)
+            for world, step in enumerate(steps):
+                states[world, t + 1], rewards[world, t] = step(applied, *noise)
     return states.swapaxes(1, 2), chosen.swapaxes(1, 2), rewards.swapaxes(1, 2)
+
+
+def _step_on_copies(env: Any) -> Callable[..., Any]:
+    return lambda action, ux, ur: env.step(action.copy(), ux.copy(), ur[:, None].copy())[:2]
 
 
 def play_one_world(env: Any, zs: FloatArray, T: int, policy: Any, sources: Sources, seed: int) -> Sampled:

@@ -50,7 +50,8 @@ class Simulation(CounterfactualProblem):
     ) -> None:
         self.env, self.coding, self.shares, self.T, self.gamma = env, coding, shares, T, gamma
         self.sample_size, self.worlds, self.baselines = n, worlds, baselines
-        self.sources, self.logging = Sources(), RandomAgent(len(coding.actions))
+        self.sources = Sources()
+        self.logging: Any = RandomAgent(len(coding.actions))
         self.has_ends = isinstance(env, SimulatedEnvironment) and bool(env.fitted.dynamics.ends)
         self.length_bounds = (1 if self.has_ends else T, T)
         size = (T + 1) * len(coding.levels) * max(env.state_dim, len(coding.levels) // 2)
@@ -141,7 +142,7 @@ def synthetic(
     gamma: Probability = 0.9,
     reward_noise: NonNegativeFloat = 0.0,
     logging: str = "behaviour",
-    levels: list[float] | list[list[float]] = [0, 1],  # noqa: B006
+    levels: list[float] | list[list[float]] = [0.0, 1.0],  # noqa: B006
     z_probs: list[Probability] | None = None,
     state_dim: PositiveInt = 1,
     num_actions: PositiveInt = 2,

@@ -18,7 +18,7 @@ def _attribute(zs: Any) -> FloatArray:
     z = np.asarray(zs, dtype=np.float64)
     if z.shape[1:] != (1,):
         raise ConfigError(f"the default rules take one sensitive attribute, shape (N, 1), got {z.shape}")
-    return z
+    return z[:1] if z.strides[0] == 0 else z  # one level broadcast to a whole world needs computing with once
 
 
 def f_x0_default(zs: Any, ux0: Any, z_coef: float = 1) -> FloatArray:
@@ -28,7 +28,7 @@ def f_x0_default(zs: Any, ux0: Any, z_coef: float = 1) -> FloatArray:
 
 def f_xt_default(zs: Any, xtm1: Any, atm1: Any, uxt: Any, z_coef: float = 1) -> FloatArray:
     """X' = -0.3 + z + 0.5X + 0.4a + 0.3Xa + 0.3Xz + 0.4za + U, where z = δ(Z - 0.5) and a = A - 0.5."""
-    z, a = z_coef * (_attribute(zs) - 0.5), np.asarray(atm1).reshape(-1, 1) - 0.5
+    z, a = z_coef * (_attribute(zs) - 0.5), np.asarray(atm1, dtype=np.float64).reshape(-1, 1) - 0.5
     return (0.3 * (a + z) + 0.5) * np.asarray(xtm1) + (0.4 * a + 1) * (z + 1) - 1.3 + np.asarray(uxt)
 
 
@@ -74,10 +74,20 @@ class SyntheticEnvironment:
         if self.xt is None:
             raise ConfigError("call reset() before step()")
         n = len(self.xt)
-        action = as_actions(action, "action", (n,), self.num_actions)
-        reward = self.reward(self.zs, self.xt, action, as_floats(urtm1, "urtm1", (n,)))
-        self.xt = self.next_state(self.zs, self.xt, action, as_floats(uxt, "uxt", self.xt.shape))
-        return self.xt.copy(), reward, False, False
+        noise = as_floats(uxt, "uxt", self.xt.shape), as_floats(urtm1, "urtm1", (n,))
+        states, rewards = self.advance(as_actions(action, "action", (n,), self.num_actions), *noise)
+        return states.copy(), rewards, False, False
+
+    def advance(self, action: IntArray, uxt: FloatArray, urtm1: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """`step` for arguments that are already checked."""
+        assert self.xt is not None
+        reward = self.reward(self.zs, self.xt, action, urtm1)
+        self.xt = self.next_state(self.zs, self.xt, action, uxt)
+        return self.xt, reward
+
+    @property
+    def ignores_reward_noise(self) -> bool:
+        return type(self) is SyntheticEnvironment and self.f_rt is f_rt_default and not self.reward_noise
 
     def first_state(self, zs: FloatArray, noise: FloatArray) -> FloatArray:
         return as_floats(self.f_x0(zs=zs, ux0=noise, z_coef=self.z_coef), "the result of f_x0", noise.shape)

@@ -79,7 +79,7 @@ def after_gaps(who: IntArray, times: FloatArray) -> BoolArray | None:
     firsts, lasts = np.sort(times[~follows]), np.sort(times[np.append(~follows[1:], True)])
     enrolled = np.searchsorted(firsts, calendar, side="right") - np.searchsorted(lasts, calendar)
     common = attended >= enrolled / 4
-    if attended[common].sum() >= 0.8 * len(times):
+    if attended[common].sum() >= 0.8 * len(times) and common.sum() <= 1.5 * np.bincount(who).max():
         nearest = np.searchsorted((calendar[common][1:] + calendar[common][:-1]) / 2, times)
         skipped = np.diff(nearest, prepend=0)
         if (skipped[follows] == 1).mean() >= 0.6:
