@@ -19,7 +19,7 @@ def has_examples(page):
     return any(language in ("bash", "python") for language, _, _ in blocks(page))
 
 
-@pytest.mark.parametrize("page", filter(has_examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, cli, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     namespace = {"__name__": "example"}
