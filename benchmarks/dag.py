@@ -1,14 +1,15 @@
 """GFlowNet training and exact passes, against gfnx 0.0.1 and torchgfn 2.4.1.
 
 Training: trajectory balance on the hypergrid with R = (0.1, 0.5, 2), batch 16, one MLP 2x256 with a learned backward
-head, Adam at constant rates (1e-3; 0.1 for log Z), on-policy. Every side takes the same number of steps from a fresh
-model, in a process of its own on one thread; the clock is CPU time, without compilation, imports or metrics.
-The steps of rlbench and torchgfn cost more as trajectories lengthen, so the table also gives rlbench's rate over
-the same number of steps after those. Steps to a given L1 are medians over seeds, by one formula for all sides.
+head, Adam at constant rates (1e-3; 0.1 for log Z), on-policy. Each side starts from a fresh model, in a
+process of its own on one thread; the clock is CPU time, without compilation, imports or metrics. rlbench is timed
+over 1,000 steps. The peers are timed over fewer, which does not count against them: gfnx pads every trajectory, so its
+steps all cost the same, and torchgfn's first steps are its cheapest, because trajectories lengthen with training.
+Steps to a given L1 are medians over seeds, by one formula for all sides, each with its own initialisation.
 
-Exact passes: gfnx computes the terminating distribution of the uniform policy, compiled beforehand. rlbench's exact
-solution (every flow and the policy) and its terminating distribution are each set against that. Building the
-graph is left out on both sides, and shown separately.
+Exact passes: gfnx, compiled beforehand, builds a sparse transition matrix and computes the terminating distribution
+of the uniform policy. Set against that are rlbench's exact solution (every flow and the policy), the same with the
+building and checking of the graph, and rlbench's terminating distribution of that same policy.
 """
 
 import json
@@ -23,9 +24,10 @@ from benchmarks.dag_shared import BATCH, CHUNK, GOALS, grid_l1, steps_to_l1
 from benchmarks.harness import RLBENCH, best_seconds, command_seconds, peer_python, print_table, run_worker
 from rlbench import dag
 
-GRIDS = {(2, 8): 800, (4, 20): 400, (2, 64): 400}  # with the steps timed
+GRIDS = {(2, 8): (1000, 400), (4, 20): (300, 150), (2, 64): (200, 150)}  # with the steps of gfnx and torchgfn
+STEPS = 1000
 OTHER_LOSSES = ("db", "subtb", "fm", "vargrad", "fl_db")
-OTHER_STEPS = 300
+OTHER_STEPS = 200
 SEEDS = (0, 1, 2)
 
 
@@ -43,7 +45,7 @@ def rate(learner, steps):
 def train(dim, side, steps):
     learner = trainer(dim, side)
     learner.step()
-    return rate(learner, steps), rate(learner, steps)
+    return rate(learner, steps)
 
 
 def others():
@@ -70,13 +72,12 @@ def exact():
 
 
 def passes(build):
-    start = time.process_time()
     graph = build()
-    building, uniform = time.process_time() - start, dag.uniform_policy(graph)
+    uniform = dag.uniform_policy(graph)
     repeats = 3 if graph.n_edges < 10**7 else 1
     return {
         "edges": graph.n_edges,
-        "building": building,
+        "building": best_seconds(build, repeats),
         "solution": best_seconds(lambda: dag.solve_exact(graph), repeats),
         "terminating": best_seconds(lambda: dag.log_terminating(graph, uniform), repeats),
         "l1": dag.quality(graph, uniform)["l1"],
@@ -84,11 +85,11 @@ def passes(build):
 
 
 def training_rows(gfnx, torchgfn):
-    for (dim, side), steps in GRIDS.items():
-        ours, later = run_worker(sys.executable, "dag", "train", dim, side, steps)
-        jax = run_worker(gfnx, "dag_gfnx", "train", dim, side, steps)
-        torch = run_worker(torchgfn, "dag_torchgfn", "train", dim, side, steps)
-        yield f"{dim}x{side}", steps, ours, jax, torch, ours / jax, ours / torch, later
+    for (dim, side), (gfnx_steps, torchgfn_steps) in GRIDS.items():
+        ours = run_worker(sys.executable, "dag", "train", dim, side, STEPS)
+        jax = run_worker(gfnx, "dag_gfnx", "train", dim, side, gfnx_steps)
+        torch = run_worker(torchgfn, "dag_torchgfn", "train", dim, side, torchgfn_steps)
+        yield f"{dim}x{side}", ours, jax, torch, ours / jax, ours / torch
 
 
 def learning_rows(sides):
@@ -108,7 +109,7 @@ def main():
     gfnx, torchgfn = peer_python("gfnx"), peer_python("torchgfn")
     print_table(
         "GFlowNet training: steps per second of trajectory balance",
-        ["grid", "steps", "rlbench", "gfnx", "torchgfn", "× gfnx", "× torchgfn", "rlbench, next steps"],
+        ["grid", "rlbench", "gfnx", "torchgfn", "× gfnx", "× torchgfn"],
         training_rows(gfnx, torchgfn),
     )
     sides = {"rlbench": (sys.executable, "dag"), "gfnx": (gfnx, "dag_gfnx"), "torchgfn": (torchgfn, "dag_torchgfn")}
@@ -124,15 +125,18 @@ def main():
     )
     ours, theirs = run_worker(sys.executable, "dag", "exact"), run_worker(gfnx, "dag_gfnx", "exact", 4, 32)
     million = ours["hypergrid 4x32"]
+    million["both"] = million["building"] + million["solution"]
+    computed = {
+        "solution": "the exact solution",
+        "both": "the graph and its exact solution",
+        "terminating": "the terminating distribution",
+    }
     if abs(million["l1"] - theirs["l1"]) > 0.01:
         raise SystemExit(f"the two distributions disagree: L1 {million['l1']} against {theirs['l1']}")
     print_table(
         "Exact passes on the 4x32 grid, of 1,048,576 states",
         ["rlbench computes", "rlbench (s)", "gfnx's terminating distribution (s)", "× gfnx"],
-        [
-            [label, million[key], theirs["seconds"], theirs["seconds"] / million[key]]
-            for key, label in (("solution", "the exact solution"), ("terminating", "the terminating distribution"))
-        ],
+        [[label, million[key], theirs["seconds"], theirs["seconds"] / million[key]] for key, label in computed.items()],
     )
     print_table(
         "Exact passes by size: nanoseconds an edge",

@@ -78,7 +78,7 @@ class Batch:
         """(T,) log P_F of each transition, without exploration."""
         return self._log_policies[0]
 
-    @property
+    @cached_property
     def log_pb(self) -> Tensor:
         """(T,) log P_B of undoing each transition; 0 for a stop."""
         if self._log_backward is not None:

@@ -1,6 +1,6 @@
 """Graphs from a mapping of states to children, and from a seed."""
 
-import numbers
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -100,10 +100,16 @@ def reward(graph: Graph, rewards: Any, log_rewards: Any, floor: float | None) ->
         if (state := graph.index(label)) is None:
             known = suggest(label, graph.names(graph.terminals[:1000]))
             raise ConfigError(f"{where} names state {label}, which is not in the graph; {known}")
-        if isinstance(value, bool) or not isinstance(value, numbers.Real | None):
-            raise ConfigError(f"{where}: state {label} needs a number, got {value!r:.80}")
-        values[state] = value
+        values[state] = _number(value, f"{where}: state {label}")
     return graph.with_rewards(values, log=log_rewards is not None, floor=floor)
+
+
+def _number(value: Any, where: str) -> float:
+    """A number, which may be in quotes; NaN for none."""
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            return np.nan if value is None else float(value)
+    raise ConfigError(f"{where} needs a number, got {value!r:.80}")
 
 
 @checked

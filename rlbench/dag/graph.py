@@ -41,7 +41,7 @@ class Graph:
         self.offsets, self.targets, self.source = offsets, targets, source
         self.n_states = self.sink = len(offsets) - 1
         self.n_edges = len(targets)
-        self.labels = range(self.n_states) if labels is None else labels
+        self.labels: Sequence[Any] = range(self.n_states) if labels is None else labels
         self.degrees = np.diff(offsets)
         self.n_parents = np.bincount(targets, minlength=self.n_states + 1)
         self.refuse(self.degrees == 0, "dead end at {}: add a child, or a stop and a reward")
@@ -263,8 +263,8 @@ class Graph:
     @cached_property
     def structure(self) -> dict[str, Any]:
         """What two graphs share if and only if a policy of one is a policy of the other."""
-        digest = hashlib.sha256(np.ascontiguousarray(self.offsets))
-        digest.update(np.ascontiguousarray(self.targets))
+        digest = hashlib.sha256(self.offsets.tobytes())
+        digest.update(self.targets.tobytes())
         digest.update("\0".join(map(str, self.labels)).encode())
         return {"states": self.n_states, "edges": self.n_edges, "graph": digest.hexdigest()[:16]}
 

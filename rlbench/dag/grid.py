@@ -11,6 +11,7 @@ from annotated_types import Ge
 
 from rlbench.core.types import BoolArray, IntArray, NonNegativeFloat, PositiveFloat, PositiveInt
 from rlbench.core.validation import checked
+from rlbench.dag import passes
 from rlbench.dag.graph import Graph, require_graph_memory
 
 Side = Annotated[int, Ge(2)]
@@ -42,17 +43,9 @@ class Grid(Graph):
 
     def __init__(self, D: int, H: int):
         self.D, self.H, self.shape = D, H, (H,) * D
-        n = H**D
-        # Column j moves along axis D - 1 - j, which puts each cell's children in ascending order.
-        children = np.arange(n)[:, None] + np.append(H ** np.arange(D), 0)
-        children[:, D] = n
-        self._allowed = np.ones((*self.shape, D + 1), bool)
-        degrees = np.full(self.shape, D + 1)
-        for axis in range(D):
-            np.moveaxis(self._allowed, axis, 0)[-1, ..., D - 1 - axis] = False
-            np.moveaxis(degrees, axis, 0)[-1] -= 1
-        offsets = np.concatenate([[0], degrees.cumsum()])
-        super().__init__(offsets, children.ravel()[self._allowed.ravel()], labels=_Cells(self.shape))
+        offsets, targets = np.zeros(H**D + 1, np.int64), np.empty(H**D + D * (H - 1) * H ** (D - 1), np.int64)
+        passes.fill_grid(D, H, offsets, targets)
+        super().__init__(offsets, targets, labels=_Cells(self.shape))
 
     def everywhere(self, holds: BoolArray) -> BoolArray:
         """For each cell, whether all its coordinates have a property."""
@@ -80,7 +73,10 @@ class Grid(Graph):
 
     @cached_property
     def slots(self) -> IntArray:
-        return np.broadcast_to([*reversed(range(self.D)), self.D], self._allowed.shape)[self._allowed]
+        # A move along axis d adds H^(D - 1 - d) to the index.
+        slots = self.D - 1 - np.searchsorted(self.H ** np.arange(self.D), self.targets - self.origins)
+        slots[self.stop_edges] = self.D
+        return slots
 
     @cached_property
     def backward_slots(self) -> IntArray:

@@ -108,7 +108,7 @@ class MLP(Model):
 
     def __call__(self, states: IntArray) -> Tensor:
         # oneDNN multiplies up to twice as fast as the default BLAS, but compiles anew for each shape.
-        blocked = self.has_onednn and len(states) > 2 * ROWS_A_BLOCK
+        blocked = self.has_onednn and len(states) > 4 * ROWS_A_BLOCK
         if blocked:
             states = np.concatenate([states, states[: -len(states) % ROWS_A_BLOCK]])
         units = functional.embedding_bag(self.tensor(self.graph.features[states]), self.inputs, mode="sum")

@@ -31,6 +31,24 @@ def _compiled_when_large(loop: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_compiled_when_large
+def fill_grid(D: int, H: int, offsets: IntArray, targets: IntArray) -> None:
+    """Write the edges of the hypergrid, whose cells are numbered in row-major order."""
+    cell, used = np.zeros(D, np.int64), 0  # the last coordinate first
+    for state in range(len(offsets) - 1):
+        stride, carry = 1, True
+        for axis in range(D):
+            can_move = cell[axis] < H - 1
+            if can_move:
+                targets[used] = state + stride
+                used += 1
+            if carry:
+                cell[axis], carry = (cell[axis] + 1, False) if can_move else (0, True)
+            stride *= H
+        targets[used] = len(offsets) - 1
+        offsets[state + 1] = used = used + 1
+
+
+@_compiled_when_large
 def topological_order(offsets: IntArray, targets: IntArray, n_parents: IntArray, source: int) -> IntArray:
     """Kahn's algorithm. States on or behind a cycle are left out."""
     waiting = n_parents.copy()

@@ -1,10 +1,12 @@
 """The picture of a solved graph: its flows or its maps, and the learning curve."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Affine2D
 
 from rlbench.core.types import FloatArray
 from rlbench.dag import exact
@@ -65,17 +67,23 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
         axes.annotate("", end, start, arrowprops=arrow, zorder=1)
         if len(moves) <= MOST_EDGES_LABELLED:
             backing = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.8}
-            middle = (start + end) / 2 - np.array([0, 0.1 * bend * (end[0] - start[0])]) * np.ptp(places[:, 1])
-            axes.text(*middle, f"{scale * shares[edge]:.3g}", size=8, ha="center", va="center", bbox=backing)
+            text, middle = f"{scale * shares[edge]:.3g}", functools.partial(_middle_of_arc, axes, start, end, bend)
+            axes.annotate(text, (0, 0), xycoords=middle, size=8, ha="center", va="center", bbox=backing)
     colours = np.where(graph.terminal_ranks >= 0, "#ffd9a8", "white").tolist()
-    axes.scatter(*places.T, s=size**2, c=colours, edgecolors="0.3", zorder=2)
-    for label, place in zip(graph.labels, places, strict=True):
-        axes.text(*place, _short(label), size=8, ha="center", va="center", zorder=3)
+    axes.scatter(places[:, 0], places[:, 1], s=size**2, c=colours, edgecolors="0.3", zorder=2)
+    for label, (x, y) in zip(graph.labels, places, strict=True):
+        axes.text(x, y, _short(label), size=8, ha="center", va="center", zorder=3)
     for state, edge in zip(graph.terminals, graph.stop_edges, strict=True):
         text, below = f"{scale * shares[edge]:.3g}", (0, -size / 2 - 9)
         axes.annotate(text, places[state], below, textcoords="offset points", size=8, ha="center", color="#a85400")
     axes.set(title=f"flows ({unit}); orange states terminate", xmargin=0.07, ymargin=0.2)
     axes.set_axis_off()
+
+
+def _middle_of_arc(axes: Axes, start: FloatArray, end: FloatArray, bend: float, renderer: object) -> Affine2D:
+    """An arc bends on the page, so its middle is known only when it is drawn."""
+    (x0, y0), (x1, y1) = axes.transData.transform([start, end])
+    return Affine2D().translate((x0 + x1 + bend * (y1 - y0)) / 2, (y0 + y1 - bend * (x1 - x0)) / 2)
 
 
 def _short(label: object) -> str:

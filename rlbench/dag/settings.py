@@ -3,13 +3,13 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from rlbench.core.errors import ConfigError
+from rlbench.core.errors import NotApplicable
 from rlbench.core.types import NonNegativeInt, PositiveFloat, PositiveInt, Probability
 from rlbench.core.validation import validate
 from rlbench.dag.graph import Graph
 from rlbench.dag.grid import Grid
 
-LEARNING_RATES = {"table": 0.05, "mlp": 1e-3}
+LEARNING_RATES = {"table": 0.07, "mlp": 1e-3}
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,16 @@ class Training:
         ).items():
             object.__setattr__(self, name, value)
         if not self.replay:
-            self._refuse_unused(["replay_size", "replay_keep", "replay_draw"], "replay above 0")
+            self.refuse_unused(["replay_size", "replay_keep", "replay_draw"], "replay above 0")
 
     def model_for(self, graph: Graph) -> str:
         model = self.model if self.model != "auto" else "mlp" if isinstance(graph, Grid) else "table"
         if model == "table":
-            self._refuse_unused(["hidden", "layers"], "model=mlp")
+            self.refuse_unused(["hidden", "layers"], "model=mlp")
         return model
 
-    def _refuse_unused(self, names: list[str], needed: str) -> None:
+    def refuse_unused(self, names: list[str], needed: str) -> None:
+        """Refuse a setting that differs from its default although it would be ignored."""
         for name in names:
             if getattr(self, name) != getattr(Training, name):
-                raise ConfigError(f"{name}={getattr(self, name)} has no effect without {needed}")
+                raise NotApplicable(f"{name}={getattr(self, name)} has no effect without {needed}")

@@ -1,6 +1,7 @@
 """Train a GFlowNet, and measure its exact error as it goes."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,16 +54,22 @@ class Adam:
             for parameter, gradient in zip(self.parameters, gradients, strict=True)
         ]
         first, second = self.moments
-        torch._fused_adam_(
-            *(self.parameters, dense, first, second, [], [self.count.add_(1)] * len(dense)),
-            lr=self.lr * scale,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        # The moments of an idle weight decay into denormal numbers, on which processors are slow.
+        was_flushing = sys.float_info.min / 2 == 0
+        torch.set_flush_denormal(True)
+        try:
+            torch._fused_adam_(
+                *(self.parameters, dense, first, second, [], [self.count.add_(1)] * len(dense)),
+                lr=self.lr * scale,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=0.0,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+        finally:
+            torch.set_flush_denormal(was_flushing)
 
 
 class Trainer:
@@ -112,11 +119,15 @@ class Trainer:
             self.log_scale = exact.log_sum_exp(log_rewards + log_ratios) - math.log(len(first))
         self._last = self._batch(first.edges)
         self._last_loss = self._evaluate_loss(self._last).item()
+        if not self._last.was_read("log_z"):
+            config.refuse_unused(["log_z_lr"], "a loss that learns log Z, such as tb")
+        if not self._last.was_read("log_pb"):
+            config.refuse_unused(["backward"], "a loss that has a backward policy, such as tb")
         if potential is not None and not self._last.was_read("potential"):
             raise ConfigError("potential has no effect on this loss; use fl_db, or a loss that reads batch.potential")
 
     def sample(self, n: int | None = None) -> IntArray:
-        """Draw a batch, or `n` trajectories, from the behaviour policy, as the edges of one trajectory after another."""
+        """The edges of a batch, or of `n` trajectories, drawn from the behaviour policy."""
         graph, config = self.graph, self.settings
         draws = self._rng.random((n or config.batch_size, graph.longest))
         logits, network = self.model.for_sampler()
@@ -201,9 +212,7 @@ class Trainer:
             given = f"shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else f"a {type(loss).__name__}"
             raise ConfigError(f"a loss must return a tensor of one number, such as residuals.mean(); got {given}")
         if not loss.requires_grad:
-            raise ConfigError(
-                "the loss has no gradient; compute it with torch from tensors such as batch.log_pf"
-            )
+            raise ConfigError("the loss has no gradient; compute it with torch from tensors such as batch.log_pf")
         return loss
 
 

@@ -100,6 +100,12 @@ def test_a_faulty_graph_is_refused_by_name(settings, message):
         dag.toy_dag(**settings)
 
 
+def test_ids_and_rewards_may_arrive_as_text():
+    graph = dag.toy_dag({"0": ["10", 2], "2": ["-1"], 10: [-1]}, {"10": "1e3", 2: "0.5"})
+
+    assert (graph.labels, graph.rewards.tolist()) == ([0, 2, 10], [0.5, 1000])
+
+
 def test_a_floor_raises_small_and_missing_rewards():
     assert dag.toy_dag(rewards={3: 0, 4: -1, 6: 5}, reward_floor=0.5).rewards.tolist() == [0.5, 0.5, 5, 0.5, 0.5, 0.5]
 

@@ -90,6 +90,7 @@ def test_adam_takes_the_steps_of_torch_optim():
         optimizer.step()
 
     torch.testing.assert_close(ours, theirs)
+    assert np.float32(1e-30) * np.float32(1e-10) > 0, "denormal numbers must work again afterwards"
 
 
 @pytest.mark.parametrize("loss", OBJECTIVES)
@@ -154,6 +155,8 @@ def test_replay_evicts_the_oldest_or_the_poorest(keep, kept):
         ({"loss": lambda batch: batch.log_reward.mean()}, ConfigError, "no gradient"),
         ({"loss": lambda batch: batch.log_pf.mean() / 0}, RunError, "at step 1"),
         ({"loss": "tb", "potential": np.zeros(11)}, ConfigError, "potential has no effect"),
+        ({"loss": "fm", "backward": "uniform"}, ConfigError, "backward=uniform has no effect"),
+        ({"loss": "db", "log_z_lr": 1}, ConfigError, "log_z_lr=1.0 has no effect"),
         ({"hidden": 64}, ConfigError, "model=mlp"),
         ({"replay_size": 5}, ConfigError, "replay above 0"),
         ({"steps": 0}, ConfigError, "steps should be"),
