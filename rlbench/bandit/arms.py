@@ -33,7 +33,8 @@ class Arm:
             raise ConfigError(f"Arm takes a distribution with mean() and rvs(), such as norm(0, 1), got {dist!r:.80}")
         self.dist, self.mean = dist, float(dist.mean())
         self._seedable = "random_state" in inspect.signature(dist.rvs).parameters
-        if hasattr(dist, "support"):
+        self.is_scipy = type(dist).__module__.startswith("scipy.") and hasattr(dist, "support")
+        if self.is_scipy:
             low, high = map(float, dist.support())
             self.bounds = low, high
             if low in (0, -math.inf):  # a shifted law has left its family

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rlbench.bandit.arms import Law
+from rlbench.bandit.arms import Arm, Law
 from rlbench.bandit.draws import branch, replicate_keys
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.sampling import Sampler
@@ -88,10 +88,8 @@ class StochasticBanditEnv(gymnasium.Env[Any, Any]):
     @functools.cached_property
     def sampler(self) -> Sampler | None:
         """The arms for compiled code, unless one of them draws in Python."""
-        if all(type(arm).sample is Law.sample for arm in self.rewarddistributions if isinstance(arm, Law)):
-            rows = [arm.row for arm in self.rewarddistributions if isinstance(arm, Law)]
-            return Sampler(rows) if len(rows) == self.number_arms else None
-        return None
+        compiled = all(getattr(type(arm), "sample", None) is Law.sample for arm in self.rewarddistributions)
+        return Sampler([arm.row for arm in self.rewarddistributions]) if compiled else None
 
     def expected_reward(self, arm: int) -> float:
         """The true mean of an arm, for counting regret and never for a learner."""
@@ -110,7 +108,7 @@ class StochasticBanditEnv(gymnasium.Env[Any, Any]):
         self._keys = branch(np.uint64(key), np.arange(self.number_arms))
         self._ahead: dict[int, list[float]] = {}  # each arm's coming rewards, the next one last
         self._drawn: dict[int, int] = {}
-        self._samplers: dict[int, Any] = {}
+        self._arguments: dict[int, dict[str, Any]] = {}  # of each arm's sample()
 
     def step(self, arm: Any) -> Any:
         """Pull an arm and return its reward."""
@@ -120,21 +118,23 @@ class StochasticBanditEnv(gymnasium.Env[Any, Any]):
         return reward
 
     def _draw_ahead(self, arm: int) -> list[float]:
-        if self.sampler is None:
-            return [self._sample_in_python(arm)]
-        drawn = self._drawn.get(arm, 0)
+        source, drawn = self.rewarddistributions[arm], self._drawn.get(arm, 0)
         count = min(max(drawn, _FEWEST_AHEAD), _MOST_AHEAD)
-        self._drawn[arm] = drawn + count
-        self._ahead[arm] = self.sampler.rewards(arm, self._keys[arm], drawn, count)[::-1].tolist()
+        if self.sampler is not None:
+            rewards = self.sampler.rewards(arm, self._keys[arm], drawn, count)
+        elif type(source) is Arm and source.is_scipy:  # whose every call takes as long as a thousand draws
+            rewards = source.dist.rvs(count, np.random.default_rng([self._keys[arm], drawn])).astype(float)
+        else:
+            return [self._sample_in_python(arm)]
+        self._drawn[arm], self._ahead[arm] = drawn + count, rewards[::-1].tolist()
         return self._ahead[arm]
 
     def _sample_in_python(self, arm: int) -> float:
-        if arm not in self._samplers:
-            sample = self.rewarddistributions[arm].sample
-            if "rng" in inspect.signature(sample).parameters:
-                sample = functools.partial(sample, rng=np.random.default_rng(self._keys[arm]))
-            self._samplers[arm] = sample
-        if not math.isfinite(reward := float(self._samplers[arm]())):
+        source = self.rewarddistributions[arm]
+        if arm not in self._arguments:
+            seedable = "rng" in inspect.signature(source.sample).parameters
+            self._arguments[arm] = {"rng": np.random.default_rng(self._keys[arm])} if seedable else {}
+        if not math.isfinite(reward := float(source.sample(**self._arguments[arm]))):
             raise ConfigError(f"arm {arm} paid {reward}; its sample() must return a finite number")
         return reward
 

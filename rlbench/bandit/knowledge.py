@@ -54,7 +54,9 @@ class Knowledge:
 
     def unsuitable(self, learner: str, need: str) -> NotApplicable:
         low, high = self.bounds or (-math.inf, math.inf)
+        suited = self.family or self.bounded
+        remedy = f"use {'imed, klucb or thompson with its defaults' if suited else 'ucb1, or set family and variance'}"
         return NotApplicable(
             f"{learner} needs {need}, and these arms pay {self.family + ' ' if self.family else ''}rewards in "
-            f"[{low:g}, {high:g}]; imed, klucb and thompson with their defaults suit every built-in family"
+            f"[{low:g}, {high:g}]; {remedy}"
         )

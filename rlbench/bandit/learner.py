@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import random
 import secrets
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from numba.core.errors import NumbaError
 
 from rlbench.bandit.draws import Record, branch, replicate_keys, tie_rank
 from rlbench.bandit.environment import StochasticBanditEnv, check_arm
-from rlbench.bandit.jit import c_function, inlined
+from rlbench.bandit.jit import c_function, formula, inlined
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.core.errors import ConfigError, RunError, suggest
 from rlbench.core.memory import require_memory
@@ -252,6 +253,13 @@ def wins_tie(state: Record, arm: int, rival: int) -> bool:
     return tie_rank(state.key, state.plays, arm) > tie_rank(state.key, state.plays, rival)
 
 
+@formula
+def _seed_numba(key: Any) -> None:
+    """In compiled code these seed numba's own generators for this thread, which a user's learner may draw from."""
+    np.random.seed(np.uint32(key))  # noqa: NPY002
+    random.seed(np.uint32(key >> np.uint64(32)))  # type: ignore[arg-type]
+
+
 def _is_ours(function: Callable[..., Any]) -> bool:
     return function.__module__.startswith(f"{__package__}.")
 
@@ -267,9 +275,13 @@ def _compile(select: Any, index: Any, learn: Any, state_type: np.dtype, arm_type
     functions = [function for function in (select, index, learn) if function]
     select, index, learn = (function and _callable_from_numba(function) for function in (select, index, learn))
 
+    foreign = not all(map(_is_ours, functions))
+
     def act(state_pointer: Any, arms_pointer: Any, arm: int, reward: float, selects: int) -> int:
         state = numba.carray(state_pointer, 1)[0]
         arms = numba.carray(arms_pointer, state.rows)
+        if foreign and state.t + state.plays == 0:
+            _seed_numba(state.key)
         if arm >= 0:
             pulled = arms[arm]
             if pulled.pulls == 0:
@@ -290,7 +302,7 @@ def _compile(select: Any, index: Any, learn: Any, state_type: np.dtype, arm_type
     # Each variant has files of its own, which processes that compile at the same time cannot mix up.
     label = f"{derive_seed(0, *(function.__qualname__ for function in functions), str(signature)):x}"
     # A user's code may depend on any file, so it is compiled anew in each process.
-    return c_function(act, signature, _Act, label, cache=all(map(_is_ours, functions)))
+    return c_function(act, signature, _Act, label, cache=not foreign)
 
 
 def _gist(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
 import itertools
 from collections.abc import Iterator
@@ -16,29 +17,33 @@ from rlbench.bandit.runs import Runs
 from rlbench.core.errors import ConfigError
 from rlbench.core.imports import UserObject
 
-_NAMES_OF_K = ("n_arms", "nbArms", "nb_arms", "num_arms", "number_arms", "arms", "K", "k")
+_NAMES_OF_K = ("n_arms", "nbArms", "nb_arms", "num_arms", "number_arms", "n_actions", "num_actions")
 
 
 def make(source: Any, env: StochasticBanditEnv, horizon: int, seed: int) -> Any:
     """Call a class or a factory with the arguments that it names, or copy an object, and check the result."""
-    offered = dict.fromkeys(_NAMES_OF_K, env.number_arms) | dict.fromkeys(("horizon", "T"), horizon)
-    extras = {"seed": seed, "rng": np.random.default_rng(seed), "env": env}
-    found = source.resolve() if isinstance(source, UserObject) else source
-    if inspect.isclass(found) and issubclass(found, Learner):
-        learner = source.call() if isinstance(source, UserObject) else found()
-    elif not (inspect.isclass(found) or (callable(found) and not _plays(found))):
-        learner = copy.deepcopy(source.build() if isinstance(source, UserObject) else found)
+    learner = source.resolve() if isinstance(source, UserObject) else source
+    if inspect.isclass(learner) or (callable(learner) and not _plays(learner)):
+        call = source.call if isinstance(source, UserObject) else functools.partial(_call_with, learner)
+        learner = call(**_offers(learner, env, horizon, seed))
+    elif _plays(learner):
+        learner = copy.deepcopy(source.build() if isinstance(source, UserObject) else learner)
         _reseed_generators(learner, seed)
-    elif isinstance(source, UserObject):
-        learner = source.call(**offered, **extras)
-    else:
-        learner = _call_with(found, offered | extras)
     if not _plays(learner):
         raise ConfigError(
             "a learner needs the methods select_arm() and update(arm, reward), or batchplay(size) and "
             f"batchupdate(arms, rewards); got {learner!r:.80}"
         )
     return learner
+
+
+def _offers(factory: Any, env: StochasticBanditEnv, horizon: int, seed: int) -> dict[str, Any]:
+    """A short name with a default is left alone: it may well be a setting, such as a temperature T."""
+    parameters, n_arms = inspect.signature(factory).parameters, env.number_arms
+    short = {"K": n_arms, "k": n_arms, "arms": n_arms, "T": horizon}
+    required = {name: short[name] for name, p in parameters.items() if name in short and p.default is p.empty}
+    plain = {"horizon": horizon, "seed": seed, "rng": np.random.default_rng(seed), "env": env}
+    return dict.fromkeys(_NAMES_OF_K, n_arms) | required | plain
 
 
 def _plays(learner: Any) -> bool:
@@ -53,7 +58,7 @@ def _reseed_generators(learner: Any, seed: int) -> None:
             setattr(learner, name, np.random.default_rng([seed, *name.encode()]))
 
 
-def _call_with(function: Any, offered: dict[str, Any]) -> Any:
+def _call_with(function: Any, /, **offered: Any) -> Any:
     return function(**{name: offered[name] for name in inspect.signature(function).parameters if name in offered})
 
 
@@ -92,7 +97,7 @@ def play_in_python(
     if isinstance(learner, Learner):
         learner.restart(dataclasses.replace(env.knowledge, horizon=horizon), learner_key)
     elif hasattr(learner, "reset"):
-        _call_with(learner.reset, {"horizon": horizon, "T": horizon})
+        _call_with(learner.reset, horizon=horizon, T=horizon)
     counts, totals, gaps, logged = [0] * env.number_arms, [0.0] * env.number_arms, env.gaps, run.arms.shape[1]
     pulls, t = _rounds(env, learner, batches, horizon), 0
     for checkpoint, time in enumerate(run.times.tolist()):
@@ -110,7 +115,7 @@ def render_run(env: StochasticBanditEnv, learner: Any, horizon: int, seed: int |
     """Print a run of `horizon` steps: pulls, or the rounds of a batched bandit."""
     env.renderers = [Textrenderer()]
     info = env.reset(seed=seed)
-    _call_with(learner.reset, {"horizon": horizon, "T": horizon, "seed": seed})
+    _call_with(learner.reset, horizon=horizon, T=horizon, seed=seed)
     env.render()
     for _ in range(horizon):
         if isinstance(info, dict):

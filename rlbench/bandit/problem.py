@@ -71,6 +71,11 @@ class BanditProblem(Problem):
             )
         except ConfigError as error:
             raise ConfigError(f"env.batches: {error}") from None
+        if self.batches and self.batches(0) > T:
+            raise ConfigError(
+                f"env.batches: the first batch of {self.batches(0):.6g} pulls exceeds env.T={T}, so no reward would "
+                "ever be seen; lower it or raise env.T"
+            )
         self.reward_bounds, self.length_bounds = self.known.bounds or Problem.reward_bounds, (T, T)
         self.most_regret = T * float(env.gaps.max()) * (1 + 1e-12)  # with room for the rounding of a sum
         self.batch_size = min(max(_PULLS_PER_ROLLOUT // (T + env.number_arms), 8), 1024)

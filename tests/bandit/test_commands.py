@@ -9,8 +9,8 @@ import rlbench
 FAMILIES = ["", "_gaussian", "_binomial", "_truncated_gaussian", "_exponential", "_poisson", "_beta", "_random"]
 LEARNER = """
 class First:
-    def __init__(self, nbArms, arm=0):
-        self.arm = arm % nbArms
+    def __init__(self, nbArms, arm=0, T=0):
+        self.arm = (arm + T // 7) % nbArms
     def select_arm(self):
         return self.arm
     def update(self, arm, reward):
@@ -114,6 +114,8 @@ def test_a_users_learner_runs_as_solver_and_as_policy_but_a_file_never_imports_i
         ("env=bandit_gaussian env.vars=[1,1]", "vars has 2 entries and means has 4"),
         ("env=bandit env.batches=[10,0]", "env.batches: a batch size"),
         ("env=bandit env.batches=sometimes", "env.batches: there is no batch schedule"),
+        ("env=bandit env.batches=[1e12]", "exceeds env.T=1000"),
+        ("env=bandit solver=python solver.target=os.path", "a learner needs the methods"),
         ("env=bandit env.T=0", "env.T"),
         ("env=bandit solver.replicates=1e12", "GB of memory"),
         ("env=bandit_poisson solver=exp3", "needs rewards in a bounded range"),

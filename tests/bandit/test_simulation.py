@@ -144,6 +144,18 @@ def test_ctrl_c_stops_a_run_that_would_take_days():
         bandit.simulate(COINS, bandit.Oracle(), 10**14, 4)
 
 
+def test_a_users_compiled_learner_that_calls_numpy_for_random_numbers_is_seeded():
+    class Dice(bandit.Learner):
+        @staticmethod
+        def select(state, arms):
+            return int(4 * np.random.random())  # noqa: NPY002
+
+    one, two = (bandit.simulate(COINS, Dice(), 30, 6, threads=threads, log=True).arms for threads in (1, 2))
+
+    np.testing.assert_array_equal(one, two)
+    assert len(np.unique(one, axis=0)) == 6
+
+
 def test_faults_in_a_users_compiled_learner_are_named():
     class Outside(bandit.Learner):
         @staticmethod
