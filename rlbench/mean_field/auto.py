@@ -21,7 +21,7 @@ class AutoSolver(Algorithm):
 
     def iterates(self, game: Game, start: Evaluation) -> Iterator[Evaluation]:
         best = start
-        for turn in _turns(game, start, lambda: best):
+        for turn in _turns(game, start, lambda: best):  # noqa: B023 (it must see the latest)
             for current in turn:
                 if current.exploitability < best.exploitability:
                     best = current
@@ -53,6 +53,8 @@ def _turns(game: Game, start: Evaluation, best: Callable[[], Evaluation]) -> Ite
     coupling = find_coupling(game, uniform)
     cost = central_path.step_cost(game, uniform, coupling)
     if cost <= _AFFORDABLE:
+        # A path takes some 60 steps. Momentum first gets as much time, which often makes the path needless.
+        yield islice(rolling, min(14_000, int(60 * cost / (200 * start.L.size + 5e5))))
         yield islice(central_path.follow(game, uniform, 4 * stakes, coupling), 400)
     rng = np.random.default_rng(0)
 
@@ -65,7 +67,7 @@ def _turns(game: Game, start: Evaluation, best: Callable[[], Evaluation]) -> Ite
     while True:
         yield islice(rolling, 4000)
         if cost > _CHEAP:
-            yield from (islice(signs, 1000), islice(mixing, 200))
+            yield from (islice(signs, 1000), islice(mixing, min(200, 20 * first_mixing)))
             continue
         yield islice(central_path.follow(game, near_best(0.01, uniform.policy), stakes / 10, coupling), 150)
         yield islice(sign_adaptive(game, near_best(0.1, random_policy()), stakes), 1000)

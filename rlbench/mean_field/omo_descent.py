@@ -84,6 +84,7 @@ class Objective:
         self.game, self.loss = game, loss
         self._inflow_at_start = torch.from_numpy(np.concatenate([game.mu0, np.zeros(game.T * game.n)]))
         self._states: Any = None
+        self._targets = self._chances = torch.empty(0)
         # y_t prices the flow from t to t + 1 and y_T the first population, with the opposite sign.
         self._signs = torch.tensor([-1.0] + [1.0] * game.T, dtype=torch.float64)[:, None]
 
@@ -112,7 +113,7 @@ class Objective:
             targets = np.zeros((game.T + 1, *shape[1:]), np.int64)
             targets[:-1] = states + game.n * game.times[1:, None, None, None]
             self._states, self._targets = states, torch.from_numpy(targets.ravel())
-        self._chances: Tensor = torch.cat([torch.as_tensor(chances).expand(shape), L.new_zeros(1, *shape[1:])])
+        self._chances = torch.cat([torch.as_tensor(chances).expand(shape), L.new_zeros(1, *shape[1:])])
         return self._targets, self._chances
 
 

@@ -39,7 +39,7 @@ def find_coupling(game: Game, sample: Evaluation) -> Coupling:
 
 
 def jacobians(game: Game, L: FloatArray, values: FloatArray, coupling: Coupling) -> tuple[FloatArray, FloatArray]:
-    """The derivatives in ln L of r + P · values, as (blocks, size, size), and of the mass that P alone brings to a state.
+    """The derivatives in ln L of r + P · values, as (blocks, size, size), and of the mass that P brings to a state.
 
     The second is (T + 1, n, size), in the entries of the time before, and is 0 unless the crowd moves the kernel.
     """
