@@ -29,6 +29,16 @@ def ranges(starts: IntArray, counts: IntArray) -> IntArray:
     return (starts - ends + counts).repeat(counts) + np.arange(ends[-1] if len(ends) else 0)
 
 
+def _is_well_formed(offsets: IntArray, targets: IntArray, source: int) -> bool:
+    """Compiled loops do not check their indices, so this does."""
+    n = len(offsets) - 1
+    if not 0 <= source < n or offsets[0] != 0 or offsets[-1] != len(targets) or (offsets[1:] <= offsets[:-1]).any():
+        return False
+    rising = targets[1:] > targets[:-1]
+    rising[offsets[1:-1] - 1] = True
+    return bool(rising.all() and targets.min() >= 0 and targets.max() <= n)
+
+
 class Graph:
     """A DAG with one source, in which every state lies on a path to a stop.
 
@@ -43,8 +53,10 @@ class Graph:
         self.n_edges = len(targets)
         self.labels: Sequence[Any] = range(self.n_states) if labels is None else labels
         self.degrees = np.diff(offsets)
-        self.n_parents = np.bincount(targets, minlength=self.n_states + 1)
         self.refuse(self.degrees == 0, "dead end at {}: add a child, or a stop and a reward")
+        if not _is_well_formed(offsets, targets, source):
+            raise ConfigError("offsets and targets do not list each state's edges in order; use Graph.from_edges")
+        self.n_parents = np.bincount(targets, minlength=self.n_states + 1)
         self.order = self._order()
         last_edges = offsets[1:] - 1
         self.terminals = np.flatnonzero(targets[last_edges] == self.sink)
@@ -60,7 +72,7 @@ class Graph:
         `labels` are what users call the states. The source is by default the one state without parents.
         """
         origins, targets = np.asarray(origins), np.asarray(targets)
-        integers = origins.dtype.kind == targets.dtype.kind == "i"
+        integers = origins.dtype.kind in "iu" and targets.dtype.kind in "iu"
         if not integers or origins.ndim != 1 or origins.shape != targets.shape or not len(origins):
             raise ConfigError("origins and targets must be equally long, non-empty lists of integers")
         highest = int(max(origins.max(), targets.max(), source or 0))
@@ -68,7 +80,7 @@ class Graph:
         if origins.min() < 0 or targets.min() < STOP or highest >= n or (source or 0) < 0:
             raise ConfigError(f"states must be numbered from 0 to {n - 1}, with {STOP} as the target of a stop")
         require_graph_memory(n + len(origins), f"a graph of {n:,} states", "number the states without gaps")
-        keys = np.sort(origins.astype(np.int64) * (n + 1) + np.where(targets == STOP, n, targets))
+        keys = np.sort(origins.astype(np.int64) * (n + 1) + np.where(targets == STOP, n, targets.astype(np.int64)))
         origins, targets = np.divmod(keys, n + 1)
         if len(twice := np.flatnonzero(keys[1:] == keys[:-1])):
             names = [*(range(n) if labels is None else labels), "stop"]

@@ -22,6 +22,7 @@ from rlbench.dag.settings import Training
 
 MOST_EDGES_TABULATED = 50_000
 POOR_L1 = 0.1
+POOR_LOG_Z_ERROR = 0.5
 QUALITY = ("l1", "tv", "kl", "reverse_kl", "js", "mean_reward")
 
 
@@ -101,6 +102,10 @@ class Learner(Solver):
 
     def metrics(self, problem: DagProblem) -> Sequence[str]:
         self.settings.model_for(problem.graph)
+        # The trainer finds these out for any loss; knowing them beforehand lets a sweep skip the job.
+        if isinstance(self.loss, str) and self.loss != "tb":
+            unused = ["log_z_lr", "backward"] if self.loss.startswith("fm") else ["log_z_lr"]
+            self.settings.refuse_unused(unused, "another loss, such as solver=tb")
         if self.settings.device != "cpu":
             from rlbench.core.devices import torch_device
 
@@ -121,7 +126,7 @@ class Learner(Solver):
         assert isinstance(self.loss, UserObject)
         loss = self.loss.build()
         try:
-            inspect.signature(loss).bind("batch")
+            inspect.signature(getattr(loss, "forward", loss)).bind("batch")
         except TypeError as error:
             raise ConfigError(f"solver.target={self.loss.target} must be callable as loss(batch): {error}") from None
         return loss
@@ -136,6 +141,8 @@ class Learner(Solver):
                 f"Training ended after {metrics['steps']:,} steps with L1 {metrics['l1']:.3g}, "
                 f"not below {tolerance or POOR_L1:g}; try more solver.steps or a larger solver.epsilon."
             )
+        elif metrics["log_z_error"] > POOR_LOG_Z_ERROR:
+            notes.append(f"The policy is close to the target, but its log Z is off by {metrics['log_z_error']:.3g}.")
         return _result(graph, Outcome(trained.log_policy, metrics["log_z"], trained.history), metrics, notes)
 
 

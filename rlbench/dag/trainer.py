@@ -75,6 +75,7 @@ class Adam:
 class Trainer:
     """Minimise a loss, given by name or as a function of a `Batch`. The other keywords are those of `Training`.
 
+    The parameters of a loss that is a `torch.nn.Module` are trained too, at the rate of log Z.
     `potential` is φ for `fl_db`: an array by state, or a function of a state.
     """
 
@@ -100,7 +101,9 @@ class Trainer:
             else MLP(graph, config.hidden, config.layers, generator(seed, "weights"), device)
         )
         self._adam = Adam(self.model.weights, config.lr or LEARNING_RATES[kind])
-        self._log_z_adam = Adam([self.model.log_z], config.log_z_lr)
+        own = loss.to(device).parameters() if isinstance(loss, torch.nn.Module) else ()
+        self._fast_weights = [self.model.log_z, *(parameter for parameter in own if parameter.requires_grad)]
+        self._fast_adam = Adam(self._fast_weights, config.log_z_lr)
         self._log_backward = None if config.backward == "learned" else exact.log_backward_policy(graph, config.backward)
         self._potentials = None if potential is None else _potentials(graph, potential)
         self._replay = (
@@ -119,7 +122,7 @@ class Trainer:
             self.log_scale = exact.log_sum_exp(log_rewards + log_ratios) - math.log(len(first))
         self._last = self._batch(first.edges)
         self._last_loss = self._evaluate_loss(self._last).item()
-        if not self._last.was_read("log_z"):
+        if not self._last.was_read("log_z") and len(self._fast_weights) == 1:
             config.refuse_unused(["log_z_lr"], "a loss that learns log Z, such as tb")
         if not self._last.was_read("log_pb"):
             config.refuse_unused(["backward"], "a loss that has a backward policy, such as tb")
@@ -145,10 +148,10 @@ class Trainer:
         loss = self._evaluate_loss(batch)
         if not math.isfinite(value := loss.item()):
             raise RunError(f"the loss is {value} at step {self.steps + 1}; lower lr, or check the loss")
-        gradients = torch.autograd.grad(loss, [*self.model.weights, self.model.log_z], allow_unused=True)
+        gradients = torch.autograd.grad(loss, [*self.model.weights, *self._fast_weights], allow_unused=True)
         scale = min(max(config.steps - self.steps, 1) / max(config.decay * config.steps, 1), 1.0)
-        self._adam.step(gradients[:-1], scale)
-        self._log_z_adam.step(gradients[-1:], scale)
+        self._adam.step(gradients[: len(self.model.weights)], scale)
+        self._fast_adam.step(gradients[len(self.model.weights) :], scale)
         self._found[batch.final_states] = True
         self._last, self._last_loss = batch, value
         self.steps += 1

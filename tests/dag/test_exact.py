@@ -106,6 +106,12 @@ def test_ids_and_rewards_may_arrive_as_text():
     assert (graph.labels, graph.rewards.tolist()) == ([0, 2, 10], [0.5, 1000])
 
 
+@pytest.mark.parametrize("targets", [[1, 9, 2], [2, 1, 2], [1, 1, 2], [-1, 1, 2]])
+def test_raw_arrays_are_checked_too(targets):
+    with pytest.raises(ConfigError, match="from_edges"):
+        dag.Graph(np.array([0, 2, 3]), np.array(targets))
+
+
 def test_a_floor_raises_small_and_missing_rewards():
     assert dag.toy_dag(rewards={3: 0, 4: -1, 6: 5}, reward_floor=0.5).rewards.tolist() == [0.5, 0.5, 5, 0.5, 0.5, 0.5]
 

@@ -102,6 +102,11 @@ def test_a_users_policy_and_loss(workdir, cli):
     assert cli("env=toy_dag task=solve solver=python solver.target=mine.power").code == 2
 
 
+def test_a_setting_that_the_loss_ignores_is_refused_before_any_work(cli, workdir):
+    assert cli("env=toy_dag task=solve solver=fm solver.backward=uniform out=run").code == 2
+    assert not (workdir / "run").exists()
+
+
 def test_huge_rewards_are_evaluated_as_logarithms(workdir):
     line = "env=toy_dag env.connections={0:[1,-1],1:[-1]} env.log_rewards={0:-1000,1:1000}"
 

@@ -126,6 +126,22 @@ def test_a_fixed_backward_policy_leads_to_its_own_solution_from_replay_too(backw
     np.testing.assert_allclose(trained.log_policy, dag.solve_exact(graph, backward).log_policy, atol=2e-3)
 
 
+def test_the_parameters_of_a_users_loss_are_trained():
+    class OwnLogZ(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.log_z = torch.nn.Parameter(torch.tensor(3.0))
+
+        def forward(self, batch):
+            return (self.log_z - dag.log_z_estimates(batch)).square().mean()
+
+    loss = OwnLogZ()
+    trainer = dag.Trainer(dag.toy_dag(), loss, steps=300)
+
+    assert trainer.run().metrics["l1"] < 0.01
+    assert loss.log_z.item() + trainer.log_scale == pytest.approx(np.log(112), abs=0.01)
+
+
 def test_the_exact_flows_as_potential_leave_the_flows_nothing_to_learn():
     graph = dag.toy_dag()
     flows = dag.solve_exact(graph).log_flows
