@@ -18,6 +18,7 @@ from rlbench.dag.sampler import Network, Singles
 
 BYTES_PER_PARAMETER = 24  # itself, its gradient with temporaries, and Adam's two moments
 ROWS_A_BLOCK = 32
+MOST_DENSE_INPUTS = 32  # up to here, multiplying by one-hots is quicker than summing rows
 CHUNK_ENTRIES = 2**19  # of activations at a time, when evaluating every state
 CPU = torch.device("cpu")
 
@@ -105,20 +106,29 @@ class MLP(Model):
         self._logits = np.zeros(graph.n_edges, np.float32)
         self.has_onednn = device == CPU and torch.backends.mkldnn.is_available()
         self._network: Network | None = None
+        self._one_hots = None
+        if graph.n_features <= MOST_DENSE_INPUTS:
+            self._one_hots = np.zeros((graph.n_states, graph.n_features), np.float32)
+            np.put_along_axis(self._one_hots, graph.features, 1, axis=1)
 
     def __call__(self, states: IntArray) -> Tensor:
         # oneDNN multiplies up to twice as fast as the default BLAS, but compiles anew for each shape.
         blocked = self.has_onednn and len(states) > 4 * ROWS_A_BLOCK
         if blocked:
             states = np.concatenate([states, states[: -len(states) % ROWS_A_BLOCK]])
-        units = functional.embedding_bag(self.tensor(self.graph.features[states]), self.inputs, mode="sum")
-        units = units.add_(self.biases[0]).relu_()
+        units = self._first_layer(states).relu_()
         for weight, bias in zip(self.layers, self.biases[1:], strict=True):
             if blocked:
                 units = functional.linear(units.to_mkldnn(), weight.T, bias).to_dense().relu_()
             else:
                 units = torch.addmm(bias, units, weight).relu_()
         return functional.linear(units, self.head, self.head_bias).view(-1)
+
+    def _first_layer(self, states: IntArray) -> Tensor:
+        if self._one_hots is not None:
+            return torch.addmm(self.biases[0], self.tensor(self._one_hots[states]), self.inputs)
+        rows = functional.embedding_bag(self.tensor(self.graph.features[states]), self.inputs, mode="sum")
+        return rows.add_(self.biases[0])
 
     @torch.no_grad()
     def all_logits(self) -> FloatArray:

@@ -52,7 +52,7 @@ def test_every_objective_reaches_the_target_under_its_defaults(loss, build, goal
 
 
 @pytest.mark.parametrize(("layers", "hidden"), [(1, 7), (2, 64), (3, 30)])
-@pytest.mark.parametrize("graph", [dag.hypergrid(3, 5), dag.random_dag(90)])
+@pytest.mark.parametrize("graph", [dag.hypergrid(3, 5), dag.random_dag(150)])
 def test_the_sampler_evaluates_the_same_network_as_torch(graph, layers, hidden):
     trainer = dag.Trainer(graph, "db", model="mlp", layers=layers, hidden=hidden, lr=0.02)
     for _ in range(10):
@@ -71,7 +71,7 @@ def test_gradients_do_not_depend_on_the_matrix_library():
         trainer = dag.Trainer(dag.hypergrid(2, 30), hidden=32)
         trainer.model.has_onednn &= onednn
         trainer.model.head.detach().normal_(generator=torch.Generator().manual_seed(0))
-        return torch.autograd.grad(trainer.model(np.arange(100))[:600].square().mean(), trainer.model.weights)
+        return torch.autograd.grad(trainer.model(np.arange(150))[:900].square().mean(), trainer.model.weights)
 
     torch.testing.assert_close(gradients(True), gradients(False), rtol=1e-4, atol=1e-4)
 
