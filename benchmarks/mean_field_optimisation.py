@@ -6,8 +6,8 @@ number, so both pay alike for their set-up. MFGLib works in its default float32 
 
 Time to an exploitability of 1e-4: MFGLib gets the best of 47 settings of its five solvers for each game, and is not
 charged for the search. rlbench's versions of those solvers, which take the same steps, rank the settings by iterations
-times MFGLib's cost of an iteration. MFGLib then runs the two most promising for about BUDGET seconds at most, and the
-better is shown. `auto` is given no setting but the tolerance.
+times MFGLib's cost of an iteration. MFGLib then runs its two most promising solvers, each with its best setting and
+for about BUDGET seconds at most, and the better is shown. `auto` is given no setting but the tolerance.
 """
 
 import importlib
@@ -33,7 +33,7 @@ SETTINGS = [
 ]
 LARGE_BUILDING = (
     "env=building_evacuation env.n_floor=100 env.floor_l=50 env.floor_w=5 task=solve "
-    "solver.max_iter=20 solver.atol=0 solver.rtol=0 plot=false"
+    "solver.max_iter=5 solver.atol=0 solver.rtol=0 plot=false"
 )
 
 
@@ -75,18 +75,19 @@ def time_own_iterations(peer):
 
 
 def screen(peer):
-    """For each game, the two settings under which MFGLib should reach the target soonest, or else come closest."""
+    """For each game, the two solvers with which MFGLib should reach the target soonest, or else come closest."""
     environment, solvers = load("rlbench")
     chosen = {}
     for game in GAMES:
-        env, ranked, seconds = make_game(environment, game), [], BUDGET
+        env, best, seconds = make_game(environment, game), {}, BUDGET
         for name, settings in (setting for setting in SETTINGS if f"{game}/{setting[0]}" in peer):
             cost = peer[f"{game}/{name}"][0]
             found = getattr(solvers, name)(**settings).solve(env, "uniform", int(seconds / cost), TARGET, 0)
             expected = cost * found.iterations if found.converged else math.inf
-            ranked.append(((expected, found.exploitability), (name, settings, int(BUDGET / cost))))
-            seconds = min(seconds, 2 * expected)
-        chosen[game] = [setting for _, setting in sorted(ranked, key=lambda entry: entry[0])[:2]]
+            entry = (expected, found.exploitability), (name, settings, int(BUDGET / cost))
+            best[name] = min(best.get(name, entry), entry, key=lambda entry: entry[0])
+            seconds = min(seconds, 4 * expected)
+        chosen[game] = [setting for _, setting in sorted(best.values(), key=lambda entry: entry[0])[:2]]
     return chosen
 
 
@@ -147,7 +148,7 @@ def main():
             for name in ("mf_omo", "mf_omi")
         ]
     header = ("Solver", "Whole process, s", "Peak memory, MB")
-    print_table("20 iterations on a building of 25,000 states, from the command line", header, rows)
+    print_table("5 iterations on a building of 25,000 states, from the command line", header, rows)
 
     theirs = work(mfglib, time_peer_to_target, work(sys.executable, screen, peer))
     ours = work(sys.executable, time_auto)

@@ -12,6 +12,8 @@ from rlbench.mean_field.definition import Successors
 from rlbench.mean_field.game import Game
 
 _TOLERANCE = 1e-14  # of a constraint, relative to the largest multiplier if that exceeds 1
+_ROUNDING = 1e-11  # likewise; where many shares flow to one state, an error this small may refuse to fall
+_LARGEST_MULTIPLIER = 1e10  # beside a larger one, rounding leaves little of a share
 _FULL_STEPS = 30  # full Newton steps are quickest but might cycle, so later ones must lower the objective
 _MOST_STEPS = 2000
 _WIDEST_BAND = 200  # beyond it, conjugate gradients are quicker than a Cholesky factor
@@ -34,22 +36,23 @@ class Projection:
         if not self.game.fixed:
             self.kernel, self.width = kernel, constraints.bandwidth(kernel.states, self.order)
         point, support = np.empty((2, *v.shape))
+        error = math.inf
         for step in range(_MOST_STEPS):
             largest = lift(*self.kernel, v, self.multipliers, point, support)
             x = np.maximum(point, 0)
             residual = -self._times(x)
             residual[0] += self.game.mu0
-            error = abs(residual).max()
-            if error <= _TOLERANCE * max(1.0, largest):
-                return x
-            if not math.isfinite(error):
+            before, error = error, abs(residual).max() / max(1.0, largest)
+            if largest > _LARGEST_MULTIPLIER or not math.isfinite(error):
                 break
+            if error <= _TOLERANCE or before / 2 < error <= _ROUNDING:
+                return x
             direction = (self._iterate if self.width > _WIDEST_BAND else self._factorise)(support, residual)
             if step >= _FULL_STEPS:
                 slope = float(np.vdot(residual, direction))
                 direction *= step_length(point.ravel(), self._transposed(direction).ravel(), slope)
             self.multipliers += direction
-        raise RunError(f"mf_omi's projection does not converge, and is off by {error:.2g}; lower alpha")
+        raise RunError("mf_omi's step is too large to project back accurately; lower alpha")
 
     def _times(self, x: FloatArray) -> FloatArray:
         result = np.empty(self.game.shape[:2])

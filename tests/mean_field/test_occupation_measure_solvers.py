@@ -128,6 +128,8 @@ def test_bad_settings_are_refused(settings, message):
 def test_divergence_is_an_error_and_not_a_score():
     with pytest.raises(RunError, match="no longer finite"):
         curve(MFOMO(optimizer={"name": "SGD", "config": {"lr": 1e308}}), Environment.beach_bar(), 5)
+    with pytest.raises(RunError, match="lower alpha"):
+        curve(OccupationMeasureInclusion(1e20), Environment.beach_bar(), 5)
 
 
 @pytest.mark.parametrize("solver", [MFOMO(optimizer=SMALL_STEPS), OccupationMeasureInclusion(0.1)])
