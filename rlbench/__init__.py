@@ -30,9 +30,10 @@ def run(overrides: Sequence[str]) -> "StoredRun":
 
 def load(path: "str | PathLike[str]") -> "pandas.DataFrame":
     """The results of a run, or of the finished runs below a folder with a column for each swept key."""
+    from rlbench.core.files import expanded
     from rlbench.runs.frames import load_results
 
-    return load_results(Path(path).expanduser())
+    return load_results(expanded(path))
 
 
 for _file in sorted((Path(configs.__file__).parent / "env").glob("*.yaml")):

@@ -3,24 +3,30 @@
 import argparse
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from rlbench.core.errors import ConfigError, GateFailed, RunError
+from rlbench.core.files import expanded
 from rlbench.core.version import VERSION
 from rlbench.runs import help as help_pages
-from rlbench.runs.build import bind, check_job
+from rlbench.runs.build import bind
 from rlbench.runs.catalog import GROUPS, Catalog, user_catalog
-from rlbench.runs.config import storable
+from rlbench.runs.config import Config, is_meta
 from rlbench.runs.execute import describe
 from rlbench.runs.process import SIGNALS, kept_globals
 from rlbench.runs.single import run_single
 from rlbench.runs.stored import StoredRun
 from rlbench.runs.terminal import say
 from rlbench.runs.yaml_files import to_yaml
+from rlbench.sweeps.check import check
 from rlbench.sweeps.expand import expand
+
+# A run owns the global generators, the thread limits and the user's modules, so threads take turns.
+_TURN = threading.RLock()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -52,10 +58,11 @@ def main(arguments: Sequence[str] | None = None, may_fork: bool = False) -> int:
 
 
 def run_from_python(overrides: Sequence[str]) -> StoredRun:
-    if isinstance(overrides, str) or not all(isinstance(override, str) for override in overrides):
+    arguments = list(overrides)
+    if isinstance(overrides, str) or not all(isinstance(argument, str) for argument in arguments):
         raise ConfigError('rlbench.run takes a list of strings, such as ["env=beach_bar", "env.n=10"]')
-    with SIGNALS.watching(), kept_globals():
-        return StoredRun(_dispatch(list(overrides) or ["task=solve"], may_fork=False))
+    with _TURN, SIGNALS.watching(), kept_globals():
+        return StoredRun(_dispatch(arguments or ["task=solve"], may_fork=False))
 
 
 def _dispatch(arguments: Sequence[str], may_fork: bool) -> Path:
@@ -68,17 +75,27 @@ def _dispatch(arguments: Sequence[str], may_fork: bool) -> Path:
     sweep = expand(catalog, settings, flags.multirun)
     job = sweep.jobs[0].config
     if job["task"].get("_standalone_"):
-        standalone = bind("task", job["task"]).build()
-        standalone.write(job["out"] and Path(job["out"]).expanduser())
-        return Path(job["out"] or job["task"]["path"]).expanduser()
+        return _run_standalone(job, flags.dry_run)
     if flags.dry_run:
-        print("---\n".join(to_yaml(storable(check_job(each.config).config)) for each in sweep.jobs), end="")
+        bind("launcher", job["launcher"])
+        print("---\n".join(to_yaml(entry.plan.stored) for entry in check(sweep)), end="")
         return Path()
     if sweep.is_single_local_run:
         return run_single(job).folder
     from rlbench.sweeps.sweep import run_sweep
 
     return run_sweep(sweep, may_fork)
+
+
+def _run_standalone(job: Config, dry_run: bool) -> Path:
+    """A task that reads folders, and needs no environment and no run folder of its own."""
+    bound = bind("task", job["task"])
+    task = bound.build()
+    if dry_run:
+        print(to_yaml({"task": {k: v for k, v in bound.settings.items() if k == "_name_" or not is_meta(k)}}), end="")
+        return Path()
+    task.write(job["out"] and expanded(job["out"]))
+    return expanded(job["out"] or job["task"]["path"])
 
 
 def _information(flags: argparse.Namespace, catalog: Catalog, settings: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import math
+import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,11 @@ from rlbench.core.types import Columns
 # A spreadsheet reads text that starts with one of the first four as a formula.
 ESCAPED_STARTS = ("=", "+", "-", "@", "'")
 PARTIAL_SUFFIX = ".partial"
+
+
+def expanded(path: object) -> Path:
+    """The path with a leading ~ resolved. Unlike pathlib, it takes Excel's ~$book.xlsx for the name that it is."""
+    return Path(os.path.expanduser(os.fspath(path) if isinstance(path, os.PathLike) else str(path)))  # noqa: PTH111
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Import what a user names, and optional extras."""
 
 import functools
-import importlib
+import importlib.util
 import inspect
 import pkgutil
 import sys
@@ -13,18 +13,20 @@ from typing import Any
 
 from rlbench.core.errors import ConfigError, suggest
 
+_appended: list[str] = []  # to sys.path, by us
+
 
 def import_object(path: str, key: str = "target") -> Any:
     """Import `module.name`, from the working directory too. `key` names the setting in a message."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    search_working_directory()
     if not all(part.isidentifier() for part in path.replace(":", ".").split(".")) or path.isidentifier():
         raise ConfigError(f"{key} must be an import path such as my_module.my_name, got {path!r}")
     owner, _, name = path.replace(":", ".").rpartition(".")
+    _refuse_hidden_module(owner.partition(".")[0], f"{key}={path}")
     try:
         parent = _import_owner(owner)
     except ModuleNotFoundError as error:
-        raise ConfigError(f"{key}={path}: no module {error.name!r} is installed or lies in {here}") from None
+        raise ConfigError(f"{key}={path}: no module {error.name!r} is installed or lies in {Path.cwd()}") from None
     except AttributeError as error:
         raise ConfigError(f"{key}={path}: {error}") from None
     except SyntaxError as error:
@@ -33,6 +35,26 @@ def import_object(path: str, key: str = "target") -> Any:
         public = [known for known in dir(parent) if not known.startswith("_")]
         raise ConfigError(f"{key}={path}: {owner} has no {name!r}; {suggest(name, public)}")
     return getattr(parent, name)
+
+
+def search_working_directory() -> None:
+    """Put it last on the import path, in place of the one that a notebook has since left."""
+    if _appended != [here := str(Path.cwd())]:
+        sys.path[:] = [entry for entry in sys.path if entry not in _appended]
+        _appended.clear()
+    if here not in sys.path:
+        sys.path.append(here)
+        _appended[:] = [here]
+
+
+def _refuse_hidden_module(name: str, setting: str) -> None:
+    """Installed modules come first, so a user's test.py would never be the one that is imported."""
+    own = Path(f"{name}.py")
+    if not own.is_file() or name == "__main__" or Path(name, "__init__.py").is_file():
+        return
+    spec = importlib.util.find_spec(name)
+    if spec and Path(spec.origin or "").resolve() != own.resolve():
+        raise ConfigError(f"{setting}: {own} is hidden by {spec.origin}, which has the same name; rename it")
 
 
 def _import_owner(path: str) -> Any:
@@ -64,6 +86,12 @@ class UserObject:
 
     def resolve(self) -> Any:
         return import_object(self.target)
+
+    def check(self, key: str) -> None:
+        """Refuse a misspelt target or keyword before any work starts."""
+        found = import_object(self.target, key)
+        if self.kwargs and callable(found):
+            self._check_arguments(inspect.signature(found).bind_partial, self.kwargs)
 
     def build(self, **offered: Any) -> Any:
         """Instantiate a class, bind a function to `kwargs`, or take any other object as it is.

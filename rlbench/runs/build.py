@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rlbench.core.errors import ConfigError, suggest
-from rlbench.core.imports import import_object
+from rlbench.core.files import expanded
+from rlbench.core.imports import UserObject, import_object
 from rlbench.core.protocol import Problem, Solver
 from rlbench.core.saved import Saved, require_fit
 from rlbench.core.types import NonNegativeInt, PositiveInt
@@ -98,7 +99,7 @@ def _with_absolute_paths(value: Any, key: str) -> Any:
         return [_with_absolute_paths(item, key) for item in value]
     if not isinstance(value, Path):
         return value
-    path = value.expanduser().resolve()
+    path = expanded(value).resolve()
     if not path.exists():
         neighbours = [neighbour.name for neighbour in path.parent.glob("*")]
         nearest = suggest(path.name, neighbours)
@@ -134,7 +135,7 @@ def check_job(job: Config) -> CheckedJob:
     if options["device"] != "cpu" and not any(part.takes_device for part in parts.values()):
         raise ConfigError(f"device={options['device']} is not used: this run has no network; remove it")
     gate = _gate(options["require"] or {})
-    options |= {"require": gate and vars(gate), "out": options["out"] and str(options["out"].expanduser())}
+    options |= {"require": gate and vars(gate), "out": options["out"] and str(expanded(options["out"]))}
     return CheckedJob(job | options | {group: part.settings for group, part in parts.items()}, parts, gate)
 
 
@@ -162,6 +163,8 @@ def build_run(job: CheckedJob) -> tuple[Task, Run]:
             require_fit(source, problem.signature, f"the policy of {job.config[role]['run']}")
         elif isinstance(source, Solver):
             source.metrics(problem)
+        elif isinstance(source, UserObject):
+            source.check(f"{role}.target")
     run = Run(job.config, problem, solver, sources, job.gate)
     metrics = task.metrics(run)
     if job.gate and job.gate.metric not in metrics:

@@ -117,6 +117,8 @@ class Catalog(ConfigRepository):
             header["package"] = "_global_"
             defaults = [_as_override(entry) for entry in defaults]
         if config_path == _STUDY:
+            if not (defaults or content):
+                raise ConfigError(f"{file} holds no settings; write lines such as `env: beach_bar`")
             defaults = ["config", "_self_", *(entry for entry in defaults if entry not in ("config", "_self_"))]
         return header, defaults, content
 
@@ -176,7 +178,9 @@ def user_catalog(
     """
     for folder in (folder for folder in folders if not folder.is_dir()):
         raise ConfigError(f"-cd {folder}: there is no such folder")
-    named = [text for text in arguments if text.endswith(_SUFFIXES) and ("=" not in text or Path(text).is_file())]
+    named = [
+        text for text in arguments if text.lower().endswith(_SUFFIXES) and ("=" not in text or Path(text).is_file())
+    ]
     named += [text for text in arguments if "=" not in text and Path(text, "config.yaml").is_file()]
     studies = [Path(text, "config.yaml") if Path(text).is_dir() else Path(text) for text in named]
     if config_name:

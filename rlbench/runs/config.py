@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlbench.core.errors import ConfigError, NotApplicable, suggest
+from rlbench.core.validation import parameters, validate
 from rlbench.runs.catalog import GROUPS, Catalog, merged, packaged
+from rlbench.runs.earlier import cautions, saved_runs
 from rlbench.runs.stored import StoredRun
 
 Config = dict[str, Any]
@@ -20,6 +22,24 @@ OPTIONS = ("seed", "out", "plot", "device", "threads", "require")
 DEFAULT_ENV = "beach_bar"
 
 
+@dataclass(frozen=True)
+class _RunnerKeys:
+    """What a file may say to the runner; docs/extending.md explains each."""
+
+    _name_: str
+    _target_: str
+    _adapter_: str | None
+    _family_: str
+    _tasks_: list[str]
+    _solver_: str | None
+    _only_: dict[str, list[str]]
+    _differs_: list[str]
+    _by_family_: bool
+    _uses_: list[str]
+    _policy_: str
+    _standalone_: bool
+
+
 def is_meta(key: object) -> bool:
     """Keys such as `_target_` speak to the runner; all others are the user's."""
     return isinstance(key, str) and key.startswith("_") and key.endswith("_")
@@ -28,13 +48,15 @@ def is_meta(key: object) -> bool:
 def make_job(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
     """Compose the files, apply `settings` (full key -> value) and fill in every default."""
     given = _given(catalog, settings)
-    job: Config = {key: given.pop(key) for key in OPTIONS} | {"_notes_": []}
+    saved = saved_runs({role: given[role] for role in ROLES})
+    job: Config = {key: given.pop(key) for key in OPTIONS} | {"_notes_": cautions(saved, catalog.study)}
     job["launcher"] = _complete(catalog, "launcher", given.pop("launcher"), "local")
     task = given.pop("task")
     if "_name_" in task and catalog.option("task", task["_name_"]).get("_standalone_"):
         job["task"] = _complete(catalog, "task", task)
+        _refuse_run_options(job)
     else:
-        job["env"] = _env(catalog, given, task.get("_name_", "evaluate"), job["_notes_"])
+        job["env"] = _env(catalog, given.pop("env"), saved, task.get("_name_", "evaluate"), job["_notes_"])
         solves = "solve" in job["env"]["_tasks_"] and not any(given[role] for role in ROLES)
         job["task"] = _complete(catalog, "task", task, "solve" if solves else "evaluate")
         _require_task(job)
@@ -45,10 +67,10 @@ def make_job(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
 
 def _given(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
     """What the user said: for each group, the `_name_` if one was chosen and the keys that were set."""
-    choices = {group: str(settings[group]) for group in GROUPS if settings.get(group) is not None}
-    given, chosen = catalog.compose(choices)
-    if settings.get("baseline") is not None:
-        chosen["baseline"] = str(settings["baseline"])
+    named = [group for group in (*GROUPS, "baseline") if settings.get(group) is not None]
+    choices = {group: str(settings[group]).removesuffix(".yaml") for group in named}
+    given, chosen = catalog.compose({group: name for group, name in choices.items() if group in GROUPS})
+    chosen |= choices
     given.pop("hydra", None)
     for group in (*PARTS, "launcher"):
         given[group] = _changes(catalog, group, given.get(group), chosen.get(group))
@@ -107,41 +129,45 @@ def _complete(catalog: Catalog, group: str, changes: Config, default: str = "", 
     """Put the user's changes over the file that they chose, or over the default one."""
     name = str(changes.get("_name_", default))
     if "_target_" in changes and not catalog.find(f"{group}/{name}"):
-        return changes  # a replay of a user's own file, which need not be at hand
+        # A replay of a user's own file, which need not be at hand.
+        return _with_checked_runner_keys(group, {"_name_": name} | changes)
     original = _option(catalog, group, name)
     if original.get("_by_family_") and catalog.find(f"solver/{name}/{family}"):
         original = merged(catalog.option("solver", f"{name}/{family}"), {**original, "_by_family_": False}, depth=1)
     node = merged(original, changes, depth=1)
     if "_target_" not in node and not node.get("_by_family_"):
         raise ConfigError(f"{group}={name} names no _target_; start its file with `defaults: [NAME, _self_]`")
-    return node
+    return _with_checked_runner_keys(group, node)
 
 
-def _env(catalog: Catalog, given: Config, task: str, notes: list[str]) -> Config:
+def _with_checked_runner_keys(group: str, node: Config) -> Config:
+    keys = {key: value for key, value in node.items() if is_meta(key)}
+    for key in keys.keys() - parameters(_RunnerKeys):
+        raise ConfigError(f"unknown key {group}.{key}; {suggest(key, parameters(_RunnerKeys))}")
+    return node | validate(_RunnerKeys, keys, f"{group}.")
+
+
+def _env(catalog: Catalog, changes: Config, runs: list[StoredRun], task: str, notes: list[str]) -> Config:
     """The environment. Under a saved policy it starts from the settings of the run that saved it."""
-    changes = given.pop("env")
-    runs = [given[role]["run"] for role in ROLES if given[role].get("_name_") == "saved" and given[role].get("run")]
-    saved = _saved_env(catalog, Path(str(runs[0])).expanduser(), task) if runs else {}
+    saved = _saved_env(catalog, runs[0], task) if runs else {}
     name = changes.get("_name_", saved.get("_name_"))
     # A user's own file is read afresh: what it says now is what they mean.
     if name == saved.get("_name_") and ("_name_" not in changes or packaged().find(f"env/{name}")):
         changes = merged(saved, changes, depth=1)
     env = _complete(catalog, "env", changes, DEFAULT_ENV)
-    if "_family_" not in env:
+    if not {"_family_", "_tasks_", "_solver_"} <= env.keys():
         raise ConfigError(f"env={name} has no family; add one to its defaults, such as `- family/bandit@_here_`")
     if saved and name != saved["_name_"]:
         notes.append(f"env is {name}, and the policy was made on {saved['_name_']}.")
-    for key in saved.keys() & env.keys():
-        if not is_meta(key) and env[key] != saved[key]:
+    for key in saved:
+        if key in env and not is_meta(key) and env[key] != saved[key]:
             notes.append(f"env.{key} is {env[key]}, and the policy was made with {saved[key]}.")
     return env
 
 
-def _saved_env(catalog: Catalog, run: Path, task: str) -> Config:
+def _saved_env(catalog: Catalog, run: StoredRun, task: str) -> Config:
     """The environment's settings in a saved run, less those that this task would not use."""
-    if not run.exists():
-        raise ConfigError(f"policy.run: there is no folder {run}")
-    saved = StoredRun(run.parent if run.is_file() else run).config["env"]
+    saved = run.config["env"]
     only = _complete(catalog, "env", saved).get("_only_", {})
     return {key: value for key, value in saved.items() if task in only.get(key, [task])}
 
@@ -207,6 +233,14 @@ def _refuse_unused(catalog: Catalog, unused: Config, job: Config) -> None:
         for key, tasks in job[group].get("_only_", {}).items():
             if _kind(job["task"]) not in tasks and _is_changed(catalog, job, group, key):
                 raise NotApplicable(f"{group}.{key} is not used by task={task}, only by task={' or '.join(tasks)}")
+
+
+def _refuse_run_options(job: Config) -> None:
+    """A task that only reads folders has nothing to seed, launch or gate."""
+    usual = packaged().compose({})[0] | {"launcher": packaged().option("launcher", "local")}
+    for key in ("require", "seed", "device", "threads", "launcher"):
+        if job[key] not in (usual[key], None):
+            raise ConfigError(f"{key} is not used by task={job['task']['_name_']}; give it to the runs themselves")
 
 
 def _is_changed(catalog: Catalog, job: Config, group: str, key: str) -> bool:

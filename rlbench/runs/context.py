@@ -28,6 +28,12 @@ class Run:
     folder: Path = Path()
     report: Progress = SILENT
     solved: dict[str, Result] = field(default_factory=dict)
+    files: set[str] = field(default_factory=set)
+
+    def file(self, name: str) -> Path:
+        """Where to write a result. Only these files are listed in run.json, and replaced by a later run."""
+        self.files.add(name)
+        return self.folder / name
 
     def seed(self, stream: str) -> int:
         """The seed of one stream: solving draws from "solve", and episodes from "episodes"."""

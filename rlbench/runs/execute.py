@@ -44,7 +44,7 @@ class Plan:
         record, folder = run.record, run.folder
         return (
             record["inputs"] == self.inputs
-            and record["versions"]["rlbench"] == VERSION
+            and record["versions"].get("rlbench") == VERSION
             and (run.config["plot"] or not self.config["plot"])
             and all(
                 (folder / name).is_file() and (folder / name).stat().st_size == size
@@ -71,20 +71,21 @@ def execute(plan: Plan, job: CheckedJob, folder: Path, stage: Stage, resume: boo
 
     With `resume`, wait for whoever holds the folder, leave finished results alone, and record even a refusal.
     """
-    folders.require_free(folder, plan.identity)
+    folders.require_free(folder, plan.identity, assigned=resume)
     built = None if resume else _build(job)
     folders.make_folder(folder)
     with folders.locked(folder / folders.LOCK, wait=resume):
-        folders.require_free(folder, plan.identity)
+        earlier = folders.require_free(folder, plan.identity, assigned=resume)
         if resume and plan.is_done_in(StoredRun(folder)):
             return
         with (
-            _recorded(plan, folder) as notes,
+            _recorded(plan, folder, earlier) as (notes, files),
             captured_output(folder / folders.LOG) if resume else contextlib.nullcontext(),
         ):
             task, run = built or _build(job)
             notes += run.problem.notes
-            _work(task, run, folder, stage, notes)
+            run.folder, run.files = folder, files
+            _work(task, run, stage, notes)
 
 
 def _build(job: CheckedJob) -> tuple[Task, Run]:
@@ -93,9 +94,11 @@ def _build(job: CheckedJob) -> tuple[Task, Run]:
 
 
 @contextlib.contextmanager
-def _recorded(plan: Plan, folder: Path) -> Iterator[list[str]]:
-    """Keep run.json true: `running` first, so that a killed run counts as unfinished, and `ok` last of all."""
-    earlier = StoredRun(folder).record.get("files", {}) if (folder / "run.json").exists() else {}
+def _recorded(plan: Plan, folder: Path, earlier: list[str]) -> Iterator[tuple[list[str], set[str]]]:
+    """Keep run.json true: `running` first, so that a killed run counts as unfinished, and `ok` last of all.
+
+    The block adds its notes, and the names of the files that it writes.
+    """
     record: dict[str, Any] = {
         "format": FORMAT,
         "status": "running",
@@ -111,13 +114,15 @@ def _recorded(plan: Plan, folder: Path) -> Iterator[list[str]]:
         "files": dict.fromkeys(earlier),
     }
     started = time.perf_counter()
+    files: set[str] = set()
     write_json(folder / "run.json", record)
-    folders.clear_earlier_run(folder, list(earlier))
-    not_results = {*folders.contents(folder), "config.yaml", folders.LOG}
     try:
-        with whole_file(folder / "config.yaml") as file:
-            file.write(to_yaml(plan.stored))
-        yield record["notes"]
+        with SIGNALS.held():
+            folders.clear_earlier_run(folder, earlier)
+            with whole_file(folder / "config.yaml") as file:
+                file.write(to_yaml(plan.stored))
+        SIGNALS.check()
+        yield record["notes"], files
         record["status"] = "ok"
     except BaseException as error:
         interrupted = isinstance(error, KeyboardInterrupt) or SIGNALS.received
@@ -129,21 +134,22 @@ def _recorded(plan: Plan, folder: Path) -> Iterator[list[str]]:
     finally:
         with SIGNALS.held():
             times = {"finished": folders.now(), "seconds": round(time.perf_counter() - started, 3)}
-            files = folders.file_sizes(folder, not_results)
-            write_json(folder / "run.json", record | times | {"versions": provenance.versions(), "files": files})
+            sizes = folders.file_sizes(folder, files)
+            write_json(folder / "run.json", record | times | {"versions": provenance.versions(), "files": sizes})
 
 
-def _work(task: Task, run: Run, folder: Path, stage: Stage, notes: list[str]) -> None:
-    curves = CurveLog(folder / "metrics.jsonl")
-    run.folder, run.report, stage.result_so_far = folder, RunProgress(stage, curves), None
+def _work(task: Task, run: Run, stage: Stage, notes: list[str]) -> None:
+    curves = CurveLog(run.file("metrics.jsonl"))
+    run.report, stage.result_so_far = RunProgress(stage, curves), None
     seed_globals(run.seed("task"))
     result = None
     try:
         result = task.execute(run)
+        SIGNALS.check()  # code that caught the interruption may have gone on with a hole in its work
     finally:
         with SIGNALS.held():
             if kept := result or (stage.result_so_far and stage.result_so_far()):
-                folders.save_result(folder, kept, run.problem.signature)
+                folders.save_result(run, kept)
                 notes += [note for note in kept.notes if note not in notes]
             curves.close()
     if run.config["plot"]:
@@ -155,8 +161,10 @@ def _plot(task: Task, run: Run, result: Result, notes: list[str]) -> None:
     from rlbench.runs.figures import figure_into
 
     try:
-        with whole_file(run.folder / "plot.png", "wb") as file, figure_into(file, "png") as figure:
+        with whole_file(run.file("plot.png"), "wb") as file, figure_into(file, "png") as figure:
             task.plot(run, result, figure)
+    except NotImplementedError:
+        notes.append("This environment has no plot.")
     except (ValueError, ArithmeticError, MemoryError) as error:  # the numbers are sound and saved; say what is not
         notes.append(f"plot.png could not be drawn: {describe(error)}")
 

@@ -2,26 +2,29 @@
 
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 from rlbench.core.errors import ConfigError
 from rlbench.core.files import PARTIAL_SUFFIX, write_csv, write_json
 from rlbench.core.results import Result
 from rlbench.core.saved import write_saved
-from rlbench.runs.stored import DamagedRun, StoredRun, result_columns
+from rlbench.runs.context import Run
+from rlbench.runs.stored import DamagedRun, NewerFormat, StoredRun, result_columns
 
 LOCK = ".lock"
 LOG = "log.txt"
 SLURM_FOLDER = ".slurm"
 # What a killed run may have written without listing it in run.json.
 _ALWAYS_OURS = ("metrics.jsonl", "results.csv", "policy.npz", "simulator.npz", "trajectories.csv", "plot.png", LOG)
+_held_locks: set[IO[str]] = set()
 
 
 def new_folder(label: str) -> Path:
@@ -35,27 +38,47 @@ def now() -> str:
 
 def contents(folder: Path) -> list[str]:
     """The names in a folder, hidden ones aside."""
-    if folder.exists() and not folder.is_dir():
-        raise ConfigError(f"out={folder} is a file; name a new or empty folder")
-    return sorted(path.name for path in folder.iterdir() if not path.name.startswith(".")) if folder.exists() else []
+    try:
+        return sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise ConfigError(f"out={folder} cannot be used ({error.strerror}); name a new or empty folder") from None
 
 
 def make_folder(folder: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise ConfigError(f"out={folder} cannot be made ({error.strerror}); name another folder") from None
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise ConfigError(f"{folder} cannot be made ({error.strerror}); name another folder with out=DIR") from None
+    if not os.access(folder, os.W_OK):
+        raise ConfigError(f"{folder} is read-only; name another folder with out=DIR")
 
 
-def require_free(folder: Path, identity: str) -> None:
-    """Refuse a folder that holds anything but a run of this very configuration."""
+def require_free(folder: Path, identity: str, assigned: bool = False) -> list[str]:
+    """Refuse a folder that holds anything but a run of this very configuration, and name that run's files.
+
+    A run that failed before it had results gives way to its correction. A folder that was `assigned` to the job by
+    a sweep is the job's, however damaged.
+    """
     if not (names := contents(folder)):
-        return
-    with contextlib.suppress(DamagedRun):
-        if StoredRun(folder).record["identity"] == identity:
-            return
+        return []
+    try:
+        record = StoredRun(folder).record
+    except NewerFormat:
+        raise
+    except DamagedRun:
+        if assigned:
+            return []
+        raise ConfigError(
+            f"out={folder} holds other files ({', '.join(names[:3])}); name a new or empty folder"
+        ) from None
+    is_false_start = record["status"] == "failed" and {*names} <= {"config.yaml", "run.json", "metrics.jsonl", LOG}
+    if record["identity"] != identity and not is_false_start:
         raise ConfigError(f"out={folder} holds a run with other settings; name another folder, or delete that one")
-    raise ConfigError(f"out={folder} holds other files ({', '.join(names[:3])}); name a new or empty folder")
+    return list(record["files"])
 
 
 @contextlib.contextmanager
@@ -66,10 +89,20 @@ def locked(path: Path, wait: bool) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             raise ConfigError(f"{path.parent} is in use by another run; wait for it, or name another folder") from None
+        _held_locks.add(file)
         try:
             yield
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # a forked child would otherwise keep it
+            _held_locks.discard(file)
+
+
+def _drop_inherited_locks() -> None:
+    """A job's child process shares its locks, and would keep them after the job is dead."""
+    while _held_locks:
+        _held_locks.pop().close()
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
 def clear_earlier_run(folder: Path, listed: list[str]) -> None:
@@ -79,18 +112,18 @@ def clear_earlier_run(folder: Path, listed: list[str]) -> None:
             path.unlink()
 
 
-def save_result(folder: Path, result: Result, signature: dict[str, Any]) -> None:
+def save_result(run: Run, result: Result) -> None:
     for kind, saved in (("policy", result.policy), ("simulator", result.simulator)):
         if saved is not None:
-            write_saved(folder / f"{kind}.npz", dataclasses.replace(saved, signature=signature))
+            write_saved(run.file(f"{kind}.npz"), dataclasses.replace(saved, signature=run.problem.signature))
     for name, columns in result.tables.items():
-        write_csv(folder / f"{name}.csv", columns)
-    write_csv(folder / "results.csv", result_columns(result.metrics))
+        write_csv(run.file(f"{name}.csv"), columns)
+    write_csv(run.file("results.csv"), result_columns(result.metrics))
 
 
-def file_sizes(folder: Path, leave_out: set[str]) -> dict[str, int]:
+def file_sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
     """The size of each file that this run wrote, by which a reader tells that one was cut short."""
-    return {name: os.path.getsize(folder / name) for name in contents(folder) if name not in leave_out}  # noqa: PTH202
+    return {name: (folder / name).stat().st_size for name in sorted(names) if (folder / name).exists()}
 
 
 def is_abandoned(folder: Path) -> bool:

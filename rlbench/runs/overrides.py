@@ -1,9 +1,11 @@
 """Parse `key=value` arguments with Hydra's grammar, widened to the paths and labels that people really have."""
 
+import glob
 import os
 import re
 import string
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -12,7 +14,8 @@ from hydra.core.override_parser.types import Glob, Override
 from hydra.errors import HydraException
 
 from rlbench.core.errors import ConfigError
-from rlbench.runs.catalog import Catalog
+from rlbench.core.files import expanded
+from rlbench.runs.catalog import GROUPS, Catalog
 
 MOST_JOBS = 1_000_000
 _PATH_KEYS = ("path", "run")
@@ -33,8 +36,10 @@ def parse_setting(argument: str, multirun: bool, catalog: Catalog) -> Setting:
     key, equals, text = argument.partition("=")
     key = key.strip().lstrip("+")  # every key is checked against a signature, so Hydra's + has nothing to add
     _refuse_hydra_keys(key)
-    if not equals or not re.fullmatch(r"[\w.-]+", key):
-        raise ConfigError(f"cannot read {argument!r}; write key=value with no spaces, such as env=beach_bar")
+    if not equals or not re.fullmatch(r"[\w-]+(\.[\w-]+)*", key):
+        raise ConfigError(f"cannot read {argument!r}; {_remedy(argument, catalog)}")
+    if not text and (key == "out" or _is_path(key)):
+        raise ConfigError(f"{key}= has no value; name a file or folder")
     if _is_literal(key, text, multirun):
         return Setting(key, [text])
     try:
@@ -46,17 +51,30 @@ def parse_setting(argument: str, multirun: bool, catalog: Catalog) -> Setting:
     if not override.is_sweep_override():
         return Setting(key, [_decode(override.value())])
     if not multirun:
-        raise ConfigError(f"{argument} holds several values; add -m to sweep them, or write a list: '{key}=[{text}]'")
+        as_list = "" if "(" in text or key in GROUPS else f", or write a list: '{key}=[{text}]'"
+        raise ConfigError(f"{argument} holds several values; add -m to sweep them{as_list}")
     return Setting(key, _sweep_values(key, override, catalog), swept=True)
+
+
+def _remedy(argument: str, catalog: Catalog) -> str:
+    if os.path.isdir(argument):  # noqa: PTH112
+        return "only a run's folder can be replayed; a sweep resumes by its own command, with out= its folder"
+    for group in (group for group in GROUPS if argument in catalog.names(group)):
+        return f"did you mean {group}={argument}?"
+    return "write key=value with no spaces, such as env=beach_bar; see rlbench --help"
+
+
+def _is_path(key: str) -> bool:
+    return key.rpartition(".")[2] in _PATH_KEYS
 
 
 def _is_literal(key: str, text: str, multirun: bool) -> bool:
     """Whether the text is one path, whatever commas, digits or brackets it holds."""
     if text.startswith(("'", '"')) or text in ("", "null"):
         return False
-    if key == "out" or (key.rpartition(".")[2] in _PATH_KEYS and not multirun):
+    if key == "out" or (_is_path(key) and not multirun):
         return True
-    return ("," in text or key.rpartition(".")[2] in _PATH_KEYS) and os.path.lexists(os.path.expanduser(text))  # noqa: PTH111
+    return ("," in text or _is_path(key)) and os.path.lexists(expanded(text))
 
 
 def _refuse_hydra_keys(key: str) -> None:
@@ -74,7 +92,11 @@ def _refuse_hydra_keys(key: str) -> None:
 
 def _sweep_values(key: str, override: Override, catalog: Catalog) -> list[Any]:
     if isinstance(pattern := override.value(), Glob):
+        if _is_path(key):
+            return _matching_paths(key, pattern)
         values: list[Any] = pattern.filter(catalog.names(key))
+    elif getattr(override.value(), "step", None) == 0:
+        raise ConfigError(f"the range of {key} has a step of 0; write range(start,stop,step)")
     elif override.is_discrete_sweep():
         # zip stops at the limit, so that range(1e12) is refused at once.
         values = [value for value, _ in zip(override.sweep_iterator(), range(MOST_JOBS + 1), strict=False)]
@@ -83,6 +105,18 @@ def _sweep_values(key: str, override: Override, catalog: Catalog) -> list[Any]:
     if not values:
         raise ConfigError(f"the sweep over {key} has no values")
     return [_decode(Override._convert_value(value)) for value in values]
+
+
+def _matching_paths(key: str, pattern: Glob) -> list[str]:
+    """The files that `glob(...)` names, or for a `run` the folders, which leaves out a sweep's own tables."""
+    include, exclude = (
+        {path for each in patterns for path in glob.glob(str(expanded(_decode(each))))}  # noqa: PTH207
+        for patterns in (pattern.include, pattern.exclude)
+    )
+    paths = sorted(path for path in include - exclude if not key.endswith("run") or Path(path).is_dir())
+    if not paths:
+        raise ConfigError(f"{key}: nothing matches {', '.join(_decode(pattern.include))}")
+    return paths
 
 
 def _encode(text: str) -> str:

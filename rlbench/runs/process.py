@@ -22,7 +22,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 
 class Signals:
-    """Turns Ctrl-C, SIGTERM and Slurm's warning (SIGUSR2) into KeyboardInterrupt, except while results are saved."""
+    """Turns Ctrl-C, SIGTERM, a hang-up and Slurm's warning (SIGUSR2) into KeyboardInterrupt, except while saving."""
 
     received: int | None = None
     _held = False
@@ -32,13 +32,14 @@ class Signals:
     def watching(self) -> Iterator[None]:
         self.received, self._last_raised = None, -1.0
         on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2) if on_main_thread else ()
+        hang_up = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)  # nohup's choice stands
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, *hang_up) if on_main_thread else ()
         before = {number: signal.signal(number, self._handle) for number in numbers}
         try:
             yield
         finally:
             for number, handler in before.items():
-                signal.signal(number, handler)
+                signal.signal(number, handler or signal.SIG_DFL)  # None is a handler that was set outside Python
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rlbench.core.imports import search_working_directory
 from rlbench.core.version import VERSION
 
 _LIBRARIES = ("numpy", "scipy", "numba", "torch", "gymnasium", "stable_baselines3", "pyarrow", "optuna", "hydra")
@@ -23,18 +24,29 @@ _IMPORT_PATH = re.compile(r"[^\W\d]\w*([.:]\w+)+(:.+)?|[^\W\d]\w*:.+")
 def identity(stored: dict[str, Any], gate_steers: bool) -> str:
     """A hash of the settings that decide the results. A gate is among them only if it decides when to stop."""
     ignored = ("plot",) if gate_steers else ("plot", "require")
-    deciding = {
-        key: sorted(map(repr, value.items())) if isinstance(value, dict) else value
-        for key, value in stored.items()
-        if key not in ignored
-    }
+    deciding = {key: _in_any_order(value) for key, value in stored.items() if key not in ignored}
     return hashlib.sha256(repr(sorted(deciding.items())).encode()).hexdigest()[:16]
+
+
+def _in_any_order(group: Any) -> Any:
+    """The order of a group's keys and `kwargs` means nothing. That of any other mapping, such as a graph, may."""
+    if not isinstance(group, dict):
+        return group
+    return sorted(
+        repr((key, _in_any_order(value) if key == "kwargs" and value else value)) for key, value in group.items()
+    )
 
 
 def input_hashes(paths: list[Path]) -> dict[str, str]:
     """SHA-256 by file. Of a run folder, the saved arrays are the input."""
     files = [file for path in paths for file in (sorted(path.glob("*.npz")) if path.is_dir() else [path])]
     return {str(file): _hash(file, _stamp(file)) for file in files}
+
+
+def changed_inputs(recorded: dict[str, str]) -> list[str]:
+    """The files that are still there, but no longer as a run recorded them."""
+    present = input_hashes([file for file in map(Path, recorded) if file.is_file()])
+    return [name for name, digest in present.items() if digest != recorded[name]]
 
 
 def _stamp(file: Path) -> tuple[int, int]:
@@ -73,7 +85,8 @@ def _sources(dotted: str) -> Iterator[tuple[str, Path]]:
     parts = dotted.split(".")
     if parts[0] == "rlbench" or parts[0] in sys.stdlib_module_names:
         return
-    search = [*sys.path, str(Path.cwd())]
+    search_working_directory()
+    search = list(sys.path)
     for depth, part in enumerate(parts, start=1):
         spec = importlib.machinery.PathFinder.find_spec(part, search)
         if spec is None or (spec.origin or "").startswith(_installed()):

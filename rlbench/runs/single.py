@@ -22,7 +22,9 @@ def run_single(job: Config) -> StoredRun:
             with terminal.live(stage):
                 execute(plan, checked, folder, stage)
         except BaseException:
-            if (run := StoredRun(folder)).status in ("failed", "interrupted") and run.record["started"] >= began:
+            if (run := StoredRun(folder)).status in ("failed", "interrupted") and run.record.get(
+                "started", ""
+            ) >= began:
                 show(run)
             raise
     run = StoredRun(folder)
@@ -40,7 +42,8 @@ def show(run: StoredRun) -> None:
         terminal.console().print(terminal.metrics_table(run.metrics))
     for note in run.record["notes"]:
         print(note)
-    print(f"{'Saved in' if run.status == 'ok' else 'What was computed is saved in'} {run.folder}", flush=True)
+    if run.metrics or run.status == "ok":
+        print(f"{'Saved in' if run.status == 'ok' else 'What was computed is saved in'} {run.folder}", flush=True)
 
 
 def judge(gate: Gate, run: StoredRun) -> tuple[bool, str]:

@@ -18,12 +18,17 @@ from rlbench.core.version import FORMAT
 
 RESULT_COLUMNS = ("metric", "value", "low", "high", "n", "guarantee")
 MANIFEST = "sweep.json"
+_RECORD = {"status": str, "identity": str, "versions": dict, "inputs": dict, "files": dict, "notes": list}
 # What a file that is cut short, edited or foreign raises while it is parsed.
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, csv.Error, yaml.YAMLError)
 
 
 class DamagedRun(ConfigError):
     """A run's file is missing, cut short or not ours."""
+
+
+class NewerFormat(DamagedRun):
+    """A later release wrote the folder. Unlike a damaged one, it is never run into again."""
 
 
 @dataclass
@@ -36,12 +41,15 @@ class StoredRun:
     def record(self) -> dict[str, Any]:
         """run.json: status, error, seed, identity, versions, inputs, started, finished, notes and files."""
         try:
-            record: dict[str, Any] = json.loads((self.folder / "run.json").read_bytes())
-            if record["format"] <= FORMAT and record["status"] and record["identity"]:
-                return record
+            record: dict[str, Any] = {"inputs": {}, "notes": []} | json.loads((self.folder / "run.json").read_bytes())
+            is_newer = record["format"] > FORMAT
         except _DAMAGE as error:
             raise self._damaged("run.json") from error
-        raise DamagedRun(f"{self.folder} has format {record['format']}; open it with a newer rlbench")
+        if is_newer:
+            raise NewerFormat(f"{self.folder} has format {record['format']}; open it with a newer rlbench")
+        if not all(isinstance(record.get(key), kind) for key, kind in _RECORD.items()):
+            raise self._damaged("run.json")
+        return record
 
     @functools.cached_property
     def config(self) -> dict[str, Any]:
@@ -57,7 +65,7 @@ class StoredRun:
     @functools.cached_property
     def metrics(self) -> dict[str, Metric]:
         """results.csv. A run that failed or was interrupted may have partial results, or none."""
-        if "results.csv" not in self.record.get("files", ()):
+        if "results.csv" not in self.record["files"]:
             return {}
         try:
             written = (self.folder / "results.csv").read_bytes()
@@ -92,7 +100,7 @@ class StoredRun:
         return None
 
     def _damaged(self, name: str) -> DamagedRun:
-        state = "is damaged or was not written by rlbench" if (self.folder / name).exists() else "is missing"
+        state = "is damaged or was not written by rlbench" if os.path.lexists(self.folder / name) else "is missing"
         return DamagedRun(f"{self.folder / name} {state}; give the folder of a run, or run it again")
 
 
@@ -118,11 +126,12 @@ def read_manifest(sweep: Path) -> dict[str, dict[str, Any]] | None:
     if not (path := sweep / MANIFEST).is_file():
         return None
     try:
-        return {name: dict(swept) for name, swept in json.loads(path.read_bytes())["jobs"].items()}
+        manifest = json.loads(path.read_bytes())
+        if manifest["format"] <= FORMAT:
+            return {name: dict(swept) for name, swept in manifest["jobs"].items()}
     except _DAMAGE as error:
-        raise DamagedRun(
-            f"{path} is damaged or was not written by rlbench; delete it, or choose another folder"
-        ) from error
+        raise DamagedRun(f"{path} is damaged or was not written by rlbench; run its sweep again") from error
+    raise NewerFormat(f"{sweep} has format {manifest['format']}; open it with a newer rlbench")
 
 
 def flat_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any
 
 from rlbench.core.errors import ConfigError, NotApplicable
 from rlbench.core.validation import validate
-from rlbench.runs.build import Options
+from rlbench.runs.build import Options, bind
 from rlbench.runs.catalog import Catalog
-from rlbench.runs.config import Config, make_job
+from rlbench.runs.config import Config, is_meta, make_job
 from rlbench.runs.overrides import MOST_JOBS, Setting, parse_setting
 
 
@@ -54,11 +54,17 @@ def expand(catalog: Catalog, arguments: Sequence[str], multirun: bool) -> Sweep:
     if not jobs:
         raise NotApplicable(skipped[0])
     sweep = Sweep(jobs, skipped, multirun, draws_page=plot is not False)
-    if sweep.is_single_local_run and jobs[0].config["launcher"]["workers"] is not None:
-        raise ConfigError("launcher.workers is not used by a single run; add -m and something to sweep over")
+    if sweep.is_single_local_run:
+        _refuse_pool_settings(jobs[0].config["launcher"])
     if multirun and any(job.config["task"].get("_standalone_") for job in jobs):
         raise ConfigError("task=report reads a folder of runs and cannot be swept; leave out -m")
     return sweep
+
+
+def _refuse_pool_settings(launcher: Config) -> None:
+    for key in (key for key, value in launcher.items() if not is_meta(key) and value is not None):
+        bind("launcher", launcher)  # which names a misspelt key, or one of another launcher
+        raise ConfigError(f"launcher.{key} is not used by a single run; add -m and something to sweep over")
 
 
 def _unique(settings: Sequence[Setting]) -> dict[str, Setting]:

@@ -117,6 +117,7 @@ def _still_queued(logs: Path) -> dict[str, str]:
 def _watch(tasks: Mapping[Path, str], logs: Path) -> Iterator[Outcome]:
     waiting, pause = dict(tasks), 0.5
     while waiting:
+        SIGNALS.check()  # one that came while the jobs were being queued
         time.sleep(pause)
         pause = min(pause * 1.2, LONGEST_POLL_SECONDS)
         if (queue := _queue()) is None:

@@ -1,40 +1,26 @@
 """Run a sweep: check every job, run those that are not done, then summarise."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from rlbench.core.errors import ConfigError, GateFailed, NotApplicable, RunError
+from rlbench.core.errors import ConfigError, GateFailed, RunError
 from rlbench.core.files import write_json
 from rlbench.core.version import FORMAT
 from rlbench.runs import terminal
-from rlbench.runs.build import CheckedJob, bind, build_run
-from rlbench.runs.execute import Plan, planned
+from rlbench.runs.build import bind
+from rlbench.runs.execute import Plan
 from rlbench.runs.folder import LOG, contents, make_folder, new_folder, require_free
 from rlbench.runs.gate import Gate
-from rlbench.runs.process import SIGNALS, limited_threads
+from rlbench.runs.process import SIGNALS
 from rlbench.runs.progress import RunProgress, Stage
 from rlbench.runs.single import judge, show
-from rlbench.runs.stored import MANIFEST, StoredRun, flat_settings, read_manifest
+from rlbench.runs.stored import MANIFEST, DamagedRun, NewerFormat, StoredRun, read_manifest
+from rlbench.sweeps.check import Entry, check, words
 from rlbench.sweeps.expand import Sweep
 from rlbench.sweeps.worker import Assignment, Launcher
 from rlbench.tasks.report import Report
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A checked job of a sweep."""
-
-    plan: Plan
-    swept: dict[str, Any]
-
-    @property
-    def name(self) -> str:
-        """The folder's name depends on the configuration alone, so that a wider sweep finds the narrower one's runs."""
-        return f"{self.plan.label}-seed{self.plan.config['seed']}-{self.plan.identity[:10]}"
+from rlbench.tasks.report_runs import counted
 
 
 def run_sweep(sweep: Sweep, may_fork: bool) -> Path:
@@ -42,11 +28,13 @@ def run_sweep(sweep: Sweep, may_fork: bool) -> Path:
     launcher = bind("launcher", first["launcher"]).build()
     if any(job.config["out"] != first["out"] for job in sweep.jobs):
         raise ConfigError("out must be the same for every job; each job gets a folder of its own inside it")
-    entries = _check(sweep)
+    if any("'__main__." in repr(job.config) for job in sweep.jobs):
+        raise ConfigError("other processes run these jobs and cannot import from __main__; move the target to a module")
+    entries = check(sweep)
     home = Path(entries[0].plan.config["out"] or new_folder("sweep" if sweep.multirun else entries[0].plan.label))
     jobs = _claim_sweep(home, entries) if sweep.multirun else _claim_run(home, entries[0])
     due = [folder for folder, entry in jobs.items() if not entry.plan.is_done_in(StoredRun(folder))]
-    terminal.say(f"{len(jobs):,} jobs in {home}: {len(jobs) - len(due):,} already done, {len(due):,} to run.")
+    terminal.say(f"{counted(len(jobs), 'job')} in {home}: {len(jobs) - len(due):,} already done, {len(due):,} to run.")
     outcomes: dict[Path, str | None] = {}
     try:
         _launch(launcher, {folder: jobs[folder].plan for folder in due}, home, may_fork, outcomes)
@@ -68,44 +56,22 @@ def run_sweep(sweep: Sweep, may_fork: bool) -> Path:
     return home
 
 
-def _check(sweep: Sweep) -> list[Entry]:
-    """Find every job's mistakes before any runs. Jobs that differ in seed alone are built once."""
-    entries, skipped = {}, list(sweep.skipped)
-    built: dict[str, str | None] = {}
-    with limited_threads(1):
-        for job in sweep.jobs:
-            try:
-                with planned(job.config) as (plan, checked):
-                    if (key := repr(plan.stored | {"seed": None})) not in built:
-                        built[key] = _refusal(checked)
-            except ConfigError as error:
-                raise ConfigError(f"{error} (in the job {_words(job.swept)})" if job.swept else str(error)) from None
-            if built[key]:
-                skipped.append(str(built[key]))
-            else:
-                stored = flat_settings(plan.stored)
-                entries[plan.identity] = Entry(plan, {name: stored.get(name, v) for name, v in job.swept.items()})
-    if not entries:
-        raise NotApplicable(skipped[-1])
-    for reason, count in Counter(skipped).items():
-        terminal.say(f"Skipped {count:,}: {reason.partition('; choose from')[0]}")
-    return list(entries.values())
-
-
-def _refusal(job: CheckedJob) -> str | None:
-    try:
-        build_run(job)
-    except NotApplicable as reason:
-        return str(reason)
-    return None
-
-
 def _claim_sweep(home: Path, entries: list[Entry]) -> dict[Path, Entry]:
-    if (names := contents(home)) and read_manifest(home) is None:
+    if (names := contents(home)) and not _is_a_sweep(home, {entry.name for entry in entries}.intersection(names)):
         raise ConfigError(f"out={home} holds other files ({', '.join(names[:3])}); name a new folder or a sweep's")
     make_folder(home)
     write_json(home / MANIFEST, {"format": FORMAT, "jobs": {entry.name: entry.swept for entry in entries}})
     return {home / entry.name: entry for entry in entries}
+
+
+def _is_a_sweep(home: Path, our_jobs_there: set[str]) -> bool:
+    """Its jobs' folders tell a sweep whose list of jobs is lost or damaged."""
+    try:
+        return read_manifest(home) is not None or bool(our_jobs_there)
+    except NewerFormat:
+        raise
+    except DamagedRun:
+        return bool(our_jobs_there)
 
 
 def _claim_run(home: Path, entry: Entry) -> dict[Path, Entry]:
@@ -142,7 +108,7 @@ def _summarise(home: Path, multirun: bool, page: bool) -> None:
 
 def _require_success(jobs: Mapping[Path, Entry], outcomes: Mapping[Path, str | None]) -> None:
     lines = [
-        f"  {_words(entry.swept)}: {cause}" + (f"\n    log: {folder / LOG}" if (folder / LOG).exists() else "")
+        f"  {words(entry.swept)}: {cause}" + (f"\n    log: {folder / LOG}" if (folder / LOG).exists() else "")
         for folder, entry in jobs.items()
         if (cause := outcomes.get(folder))
     ]
@@ -159,12 +125,8 @@ def _require_gates(jobs: Mapping[Path, Entry]) -> None:
     for folder, entry in gated.items():
         passed, sentence = judge(Gate(**entry.plan.config["require"]), StoredRun(folder))
         if not passed:
-            lines.append(f"  {_words(entry.swept)}: {sentence}")
+            lines.append(f"  {words(entry.swept)}: {sentence}")
     if lines:
         raise GateFailed("\n".join([f"{len(lines):,} of {len(gated):,} jobs did not pass the gate", *lines]))
     if gated:
         print(f"require: all {len(gated):,} jobs passed")
-
-
-def _words(swept: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in swept.items()) or "the job"

@@ -46,9 +46,9 @@ def run_job(job: Assignment) -> str | None:
 
 def use_cores(cores: int) -> None:
     """Keep compiled parallel loops to this worker's share of the cores."""
+    cores = min(cores, int(os.environ.get("NUMBA_NUM_THREADS") or cores))
     if numba := sys.modules.get("numba"):
-        numba.config.NUMBA_NUM_THREADS = min(cores, numba.config.NUMBA_NUM_THREADS)
-        cores = numba.config.NUMBA_NUM_THREADS
+        numba.config.NUMBA_NUM_THREADS = cores
     os.environ["NUMBA_NUM_THREADS"] = str(cores)
 
 

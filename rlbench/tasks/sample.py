@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -57,7 +56,7 @@ class Sample(Task):
         policy, tally, limit = run.policy(), Tally(), self.episodes or run.problem.sample_size
         run.report.start("sampling", limit)
         run.report.keep(lambda: tally.result(run.solved.get("policy")))
-        with _Tables(run.folder) as tables:
+        with _Tables(run) as tables:
             for batch in run.problem.episodes(policy, run.seed("episodes"), limit, Detail(tables=True)):
                 with SIGNALS.held():
                     tables.append(batch)
@@ -80,8 +79,8 @@ class Sample(Task):
 class _Tables:
     """CSV files that grow by whole batches. They are kept if the sampling breaks off, but not if a write did."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._open = contextlib.ExitStack()
         self._files: dict[str, IO[str]] = {}
 
@@ -90,7 +89,7 @@ class _Tables:
             discard_on_error.push(self._open)
             for name, columns in batch.tables.items():
                 if new := name not in self._files:
-                    self._files[name] = self._open.enter_context(whole_file(self._folder / f"{name}.csv"))
+                    self._files[name] = self._open.enter_context(whole_file(self._run.file(f"{name}.csv")))
                 append_csv(self._files[name], columns, header=new)
             discard_on_error.pop_all()
 

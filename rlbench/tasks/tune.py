@@ -196,7 +196,7 @@ class Tune(Task):
                 study.solved = solved
                 solver = with_values(run.config["solver"], trial.values)
                 task = run.config["task"] | {"trials": 1, "time_limit": None}
-                with whole_file(run.folder / "best.yaml") as file:
+                with whole_file(run.file("best.yaml")) as file:
                     file.write(_BEST_HEADER + to_yaml(storable(run.config | {"solver": solver, "task": task})))
                 run.report.keep(lambda: _result(study, run.folder))
         run.report.log(trial.number + 1, {"score": trial.score, "best_score": study.best.score})

@@ -1,5 +1,6 @@
 """A whole family in a user's own folder, which the runner's tests steer into every kind of trouble."""
 
+import contextlib
 import os
 import random
 import signal
@@ -86,7 +87,25 @@ def refuse():
     raise ConfigError("found a mistake late")
 
 
+def leave_a_child_and_die():
+    if os.fork() == 0:
+        while Path("stay").exists():
+            time.sleep(0.01)
+        os._exit(0)
+    time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def swallow_ctrl_c():
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+
+
 TROUBLE = {
+    "orphan": leave_a_child_and_die,
+    "swallow": swallow_ctrl_c,
+    "hang_up": lambda: signal.raise_signal(signal.SIGHUP),
+    "scribble": lambda: Path("run/notes.csv").exists() or Path("run/notes.csv").write_text(str(time.time())),
     None: lambda: None,
     "bug": lambda: 1 / 0,
     "refuse": refuse,

@@ -60,6 +60,28 @@ def settings(cli, coin):
         ("env=coin env._target_=coin.Con", "did you mean Coin?"),
         ("env=coin env._target_=con.Coin", "no module 'con'"),
         ("env=coin env.label=${nothing}", "nothing"),
+        ("env=coin launcher.workrs=2", "did you mean launcher.workers?"),
+        ("env=coin launcher.timeout_min=9", "belongs to launcher=slurm"),
+        ("env=coin launcher.cores=2", "add -m"),
+        ("env=coin env._taget_=coin.Coin", "did you mean _target_?"),
+        ("env=coin env._only_=3", "env._only_ should be a dictionary"),
+        ("env=coin env._tasks_=null", "env._tasks_ should be a list"),
+        ("env=coin env.path=", "no value"),
+        ("env=coin out=", "no value"),
+        ("env=coin env.path=~$book.xlsx", "no file or folder ~$book.xlsx"),
+        ("env=coin out=coin.py/run", "cannot be used"),
+        (f"env=coin out={'x' * 300}", "too long"),
+        ("env=coin solve", "did you mean task=solve?"),
+        ("env=coin solver/", "only a run's folder"),
+        ("-m env=coin seed=range(0,3,0)", "step of 0"),
+        ("-m env=coin env.path=glob(*.csv)", "nothing matches *.csv"),
+        ("-m env=coin require.metric=prize require.below=0.1,0.9", "differ only in require"),
+        ("env=coin policy=python policy.target=coin.Con", "policy.target=coin.Con: coin has no 'Con'"),
+        ("-m env=coin policy=python policy.target=coin.Coin policy.kwargs.q=1", "unexpected keyword argument 'q'"),
+        ("-m env=coin env._target_=__main__.Coin", "move the target to a module"),
+        ("env=coin require.metric=prise require.below=1 --dry-run", "did you mean prize?"),
+        ("task=report task.path=. require.metric=prize require.below=0", "require is not used by task=report"),
+        ("task=report task.path=. launcher=slurm", "launcher is not used by task=report"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_folder(cli, coin, line, message):
@@ -124,6 +146,7 @@ def test_a_file_as_people_save_it_means_the_same(settings, coin, text, line):
     [
         (b"env:\n  edges:\n    0: [1]\n    0: [2]\n", "line 4: the key 0 is given twice"),
         (b"env:\n\tp: 1\n", "spaces, not tabs"),
+        (b"# nothing yet\n", "holds no settings"),
         (b"env:coin\n", "a space after each colon"),
         ("env: é".encode("latin-1"), "UTF-8"),
         (b"defaults:\n  - override /env: coim\n", "did you mean coin?"),
@@ -154,6 +177,19 @@ def test_a_file_that_a_packaged_one_would_hide_is_reported(cli, coin):
     (coin / "task" / "solve.yaml").write_text("{}")
 
     assert "has the same name as" in cli("env=coin task=solve").err
+
+
+def test_a_module_that_an_installed_one_would_hide_is_reported(cli, coin):
+    (coin / "queue.py").write_text("class Queue: ...")
+
+    assert "queue.py is hidden by" in cli("env=coin policy=python policy.target=queue.Queue").err
+
+
+def test_a_dry_report_writes_nothing(cli, coin):
+    cli("env=coin plot=false out=runs/a")
+
+    assert "kappa: 0.05" in cli("task=report task.path=runs --dry-run").out
+    assert [path.name for path in (coin / "runs").iterdir()] == ["a"]
 
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

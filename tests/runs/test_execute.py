@@ -1,8 +1,12 @@
 import csv
 import json
+import os
 import random
 import resource
+import shutil
 import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -97,6 +101,7 @@ def test_runs_in_the_same_second_get_their_own_folders(cli):
         ("refuse", 2, "failed"),
         ("ctrl_c", 130, "interrupted"),
         ("sigterm", 143, "interrupted"),
+        ("hang_up", 143, "interrupted"),
     ],
 )
 def test_whatever_ends_a_run_its_work_so_far_is_saved(cli, trouble, code, status):
@@ -194,3 +199,95 @@ def test_a_full_disk_leaves_no_half_file_and_no_ok(shell):
     assert (process.returncode, record("run")["status"]) == (1, "failed")
     assert "Traceback" not in err
     assert not [name for name in snapshot("run") if "trajectories" in name]
+
+
+def test_a_file_that_the_user_saves_during_a_run_is_not_the_runs(cli):
+    cli(f"{QUICK} solver.trouble=scribble out=run")
+    mine = Path("run/notes.csv").read_text()
+
+    cli(f"{QUICK} solver.trouble=scribble out=run")
+
+    assert Path("run/notes.csv").read_text() == mine
+    assert set(record("run")["files"]) == {"metrics.jsonl", "policy.npz", "results.csv"}
+
+
+def test_a_run_that_failed_gives_way_to_its_correction_only_if_it_has_no_results(cli):
+    Path("coin.py").write_text(Path("coin.py").read_text().replace("        return source", "        return source.x"))
+    failed = cli(f"{QUICK} task=sample out=empty")
+    cli(f"{QUICK} solver.trouble=bug out=partial")
+
+    assert (failed.code, failed.out) == (1, "")
+    assert cli(f"{QUICK} out=empty").code == 0
+    assert cli(f"{QUICK} out=partial").code == 2
+
+
+def test_an_interruption_that_the_work_swallows_still_counts(cli):
+    assert cli(f"{QUICK} solver.trouble=swallow out=run").code == 130
+    assert record("run")["status"] == "interrupted"
+
+
+def test_a_dead_runs_child_does_not_keep_its_folder_locked(shell):
+    Path("stay").touch()
+    try:
+        shell(f"{QUICK} solver.trouble=orphan out=run", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait()
+
+        with locked(Path("run") / LOCK, wait=False):
+            assert record("run")["status"] == "running"
+    finally:
+        Path("stay").unlink()
+
+
+def test_runs_from_several_threads_give_the_result_of_one_alone():
+    def draw(_):
+        return rlbench.run(iter([*QUICK.split(), "solver.pause=0.02"])).metrics["global_draw"].value
+
+    with ThreadPoolExecutor(3) as threads:
+        assert set(threads.map(draw, range(3))) == {draw(None)}
+
+
+def test_a_notebook_that_changes_directory_gets_the_new_ones_modules(coin, monkeypatch, tmp_path_factory):
+    other = shutil.copytree(coin, tmp_path_factory.mktemp("other"), dirs_exist_ok=True)
+    (other / "coin.py").write_text(Path("coin.py").read_text().replace("PRIZE = 1.0", "PRIZE = 8.0"))
+    assert rlbench.run(QUICK.split()).metrics["prize"].value == 0.5
+
+    monkeypatch.chdir(other)
+
+    assert rlbench.run(QUICK.split()).metrics["prize"].value == 4
+
+
+def test_a_replay_and_a_saved_policy_tell_of_changed_inputs_and_unfinished_work(cli):
+    Path("bonus.txt").write_text("1")
+    cli(f"{QUICK} env.path=bonus.txt out=run")
+    cli(f"{QUICK} solver.trouble=ctrl_c out=cut")
+    assert "changed" not in cli("run").out
+
+    Path("bonus.txt").write_text("2")
+
+    assert "bonus.txt has changed since run was run" in cli("run").out
+    assert "bonus.txt has changed" in cli("task=sample policy=saved policy.run=run plot=false").out
+    assert "cut did not finish" in cli("task=sample policy=saved.yaml policy.run=cut plot=false").out
+
+
+@pytest.mark.parametrize("line", ["run", f"{QUICK} out=run", "task=sample policy=saved policy.run=run"])
+def test_a_later_releases_run_is_refused_as_such(cli, line):
+    cli(f"{QUICK} out=run")
+    Path("run/run.json").write_text(json.dumps({"format": 2}))
+
+    outcome = cli(line)
+
+    assert outcome.code == 2
+    assert "newer rlbench" in outcome.err
+
+
+def test_the_order_of_kwargs_is_not_a_setting(cli):
+    line = f"{QUICK} task=sample policy=python policy.target=coin.Coin out=run"
+    cli(f"{line} policy.kwargs.p=1 policy.kwargs.flips=2")
+
+    assert cli(f"{line} policy.kwargs.flips=2 policy.kwargs.p=1").code == 0
+
+
+def test_text_that_the_terminal_cannot_show_does_not_fail_a_run(shell):
+    process = shell(f"{QUICK} out=é", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+    assert process.communicate()[0].endswith("Saved in \\xe9\n")
+    assert process.returncode == 0

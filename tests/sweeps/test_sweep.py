@@ -175,3 +175,29 @@ def test_pairs_that_do_not_apply_are_skipped_and_told(cli):
 def test_a_sweep_does_not_move_into_a_folder_of_other_files(cli):
     assert cli(f"{SWEEP} seed=0,1 out=env").code == 2
     assert [path.name for path in Path("env").iterdir()] == ["coin.yaml"]
+
+
+def test_a_sweep_repairs_its_damaged_files_and_counts_duplicates(cli):
+    line = f"{SWEEP} seed=0,1,2,2 out=sweep"
+    cli(line)
+    results = Path("sweep/results.csv").read_bytes()
+    first, second, _ = sorted(Path("sweep").glob("*/run.json"))
+    first.write_text(first.read_text()[:20])
+    second.write_text('{"format": 1, "status": "ok", "identity": "x"}')
+    Path("sweep/sweep.json").write_text("")
+
+    outcome = cli(line)
+
+    assert outcome.code == 0
+    assert "1 already done, 2 to run" in outcome.err
+    assert "Skipped 1: the same settings as another job" in outcome.err
+    assert Path("sweep/results.csv").read_bytes() == results
+
+
+def test_a_glob_sweeps_over_the_runs_of_another_sweep(cli):
+    for p in (0, 1):
+        cli(f"env=coin env.p={p} plot=false out=solved/p{p}")
+    Path("solved/results.csv").touch()
+
+    assert cli("-m task=sample policy=saved policy.run=glob(solved/*) plot=false out=sweep").code == 0
+    assert rlbench.load("sweep").query("metric == 'sample_reward'").value.tolist() == [0, 3]
