@@ -25,18 +25,10 @@ def play(
     accounts: Any,
     sizes: Any,
     later: int,
-    logged_arms: Any,
-    logged_rewards: Any,
-    learner_keys: Any,
-    reward_keys: Any,
-    draw: Any,
-    laws: Any,
-    entries: Any,
-    gaps: Any,
-    times: Any,
-    regret: Any,
-    pulls: Any,
-    paid: Any,
+    log: Any,
+    keys: Any,
+    bandit: Any,
+    out: Any,
     stop: Any,
 ) -> int:
     """Play one replicate for each key, with any learner, and fill its row of `regret`, `pulls` and `paid`.
@@ -44,6 +36,8 @@ def play(
     `memory` holds the learner's state and then its arms, and begins each replicate as `start`. Rounds have `sizes`
     pulls, and then `later`. Rewards are counter-based, so a batch of any size is told to the learner without a list.
     """
+    (learner_keys, reward_keys), (draw, laws, entries, gaps), (times, regret, pulls, paid) = keys, bandit, out
+    logged_arms, logged_rewards = log
     n_arms, batched = len(gaps), later > 1 or len(sizes) > 0
     state, arms = memory.ctypes.data, memory.ctypes.data + np.uint64(state_bytes)
     first_law, table = laws.ctypes.data, entries.ctypes.data

@@ -9,6 +9,7 @@ import numpy as np
 from rlbench.bandit.divergences import EXPONENTIAL, divergence, variance_at
 from rlbench.bandit.draws import Record
 from rlbench.bandit.jit import inlined
+from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.learner import Learner, next_in_turn, wins_tie
 from rlbench.bandit.parametric import ParametricLearner, rescale
 from rlbench.core.types import FloatArray
@@ -80,7 +81,7 @@ class DivergenceLearner(Learner):
         raise NotImplementedError
 
     @classmethod
-    def rule(cls) -> tuple[Callable[..., int], Callable[..., Any] | None]:
+    def rule(cls) -> tuple[Callable[..., int], Callable[..., Any]]:
         return least_index, cls.cost
 
     def indices(self) -> FloatArray:
@@ -98,7 +99,7 @@ class DivergenceLearner(Learner):
 class IMED(ParametricLearner, DivergenceLearner):
     """D is the divergence of the rewards' family."""
 
-    def prepare(self, known: Any, state: Record, arms: Any) -> None:
+    def prepare(self, known: Knowledge, state: Record, arms: Any) -> None:
         super().prepare(known, state, arms)
         state.reciprocal = state.kind == EXPONENTIAL
 

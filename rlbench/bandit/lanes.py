@@ -36,29 +36,16 @@ def _aligned_zeros(size: int) -> np.ndarray:
 
 @kernel
 def play_ucb1(
-    c: float,
-    width: float,
-    only_coins: bool,
-    space: Any,
-    learner_keys: Any,
-    reward_keys: Any,
-    draw: Any,
-    laws: Any,
-    entries: Any,
-    gaps: Any,
-    times: Any,
-    regret: Any,
-    pulls: Any,
-    paid: Any,
-    stop: Any,
+    c: float, width: float, only_coins: bool, space: Any, keys: Any, bandit: Any, out: Any, stop: Any
 ) -> None:
     """Play up to `LANES` replicates in a fresh `workspace`; the other arguments are those of `engine.play`."""
-    counts, totals, means, spreads, best, second, count, total, value, picks, keys, bits = space
+    counts, totals, means, spreads, best, second, count, total, value, picks, arm_keys, bits = space
+    (learner_keys, reward_keys), (draw, laws, entries, gaps), (times, regret, pulls, paid) = keys, bandit, out
     n_arms, lanes, checkpoint = len(gaps), len(reward_keys), 0
     first_law, table = laws.ctypes.data, entries.ctypes.data
     for arm in range(n_arms):
         for lane in range(lanes):
-            keys[arm * LANES + lane] = branch(reward_keys[lane], arm)
+            arm_keys[arm * LANES + lane] = branch(reward_keys[lane], arm)
     for t in range(times[-1]):
         if stop[0]:
             return
@@ -81,14 +68,11 @@ def play_ucb1(
                         tied = ucb_index(means[cell], radius, spreads[cell]) == best[lane]
                         if tied and tie_rank(key, t, arm) > tie_rank(key, t, picks[lane]):
                             picks[lane] = arm
+        # Gather, compute and scatter in separate loops, so that the draws, divisions and roots vectorise.
         for lane in range(LANES):
             arm, cell = picks[lane], np.uint64(picks[lane] * LANES + lane)
-            count[lane], total[lane], bits[lane], value[lane] = (
-                counts[cell],
-                totals[cell],
-                keys[cell],
-                laws[np.uint64(arm)].a,
-            )
+            count[lane], total[lane] = counts[cell], totals[cell]
+            bits[lane], value[lane] = arm_keys[cell], laws[np.uint64(arm)].a  # a coin's chance
         if only_coins:
             for lane in range(LANES):
                 value[lane] = coin(value[lane], branch(bits[lane], np.int64(count[lane])))

@@ -95,9 +95,9 @@ class Learner:
         """Take in a reward, which `t` and the arm's `pulls`, `total` and `mean` already count."""
 
     @classmethod
-    def rule(cls) -> tuple[Callable[..., int], Callable[..., float] | None]:
-        """The function that selects, and the index function, if any, that it takes as its first argument."""
-        return cls.select, None
+    def rule(cls) -> tuple[Callable[..., int], Callable[..., Any]]:
+        """In place of `select`: a function shared by several learners, and the index that it takes first."""
+        raise ConfigError(f"{cls.__name__} needs a static method select(state, arms)")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -134,7 +134,8 @@ class Learner:
     def compile(self, state: np.ndarray, arms: np.ndarray) -> Any:
         """The function `act` for records of these types."""
         try:
-            return _compile(*self.rule(), self.learn, state.dtype, arms.dtype)
+            rule = self.rule() if type(self).select is Learner.select else (self.select, None)
+            return _compile(*rule, self.learn, state.dtype, arms.dtype)
         except KeyError as error:  # how numba reports an unknown field of a record
             fields = [*(state.dtype.names or ()), *(arms.dtype.names or ())]
             raise ConfigError(
@@ -169,11 +170,7 @@ class Learner:
     def records(self) -> tuple[Record, list[Record]]:
         """A copy of the state and of the arms as they stand, which compiled functions also take in Python."""
         live = self._live or self._begin()
-        state, arms = (
-            [SimpleNamespace(**dict(zip(row.dtype.names, row, strict=True))) for row in rows]
-            for rows in (live.state, live.arms)
-        )
-        return state[0], arms
+        return _snapshot(live.state)[0], _snapshot(live.arms)
 
     def select_arm(self) -> int:
         live = self._live or self._begin()
@@ -214,6 +211,12 @@ class Learner:
         if answer == FAILED:
             return RunError(f"{self.name} selected arm -1, or raised the exception shown above")
         return ConfigError(f"{self.name} selected arm {answer - 1}; an arm must be from 0 to {n_arms - 1}")
+
+
+def _snapshot(rows: np.ndarray) -> list[Record]:
+    """NumPy's own records would not do: their attribute `mean` is a method."""
+    columns = {name: np.asarray(rows)[name] for name in rows.dtype.names or ()}
+    return [SimpleNamespace(**{name: column[row] for name, column in columns.items()}) for row in range(len(rows))]
 
 
 class _Live:

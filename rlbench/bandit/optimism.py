@@ -41,7 +41,7 @@ class IndexLearner(Learner):
         raise NotImplementedError
 
     @classmethod
-    def rule(cls) -> tuple[Callable[..., int], Callable[..., float] | None]:
+    def rule(cls) -> tuple[Callable[..., int], Callable[..., Any]]:
         return scan, cls.index
 
     def indices(self) -> FloatArray:
@@ -112,7 +112,7 @@ class GrowingIndexLearner(IndexLearner):
         return state, arms
 
     @classmethod
-    def rule(cls) -> tuple[Callable[..., int], Callable[..., float] | None]:
+    def rule(cls) -> tuple[Callable[..., int], Callable[..., Any]]:
         # A subclass elsewhere may replace the index by one that falls, or `learn` by one that keeps a stale ceiling.
         trusted = all(function.__module__.startswith(f"{__package__}.") for function in (cls.index, cls.learn))
         return cls.shortcut if trusted else scan, cls.index

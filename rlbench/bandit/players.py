@@ -95,9 +95,11 @@ def play_in_python(
     env.restart(reward_key)
     learner = make(source, env, horizon, int(learner_key) >> 32)
     if isinstance(learner, Learner):
-        learner.restart(dataclasses.replace(env.knowledge, horizon=horizon), learner_key)
-    elif hasattr(learner, "reset"):
+        learner.arms = env
+    if hasattr(learner, "reset"):
         _call_with(learner.reset, horizon=horizon, T=horizon)
+    if isinstance(learner, Learner):
+        learner.restart(dataclasses.replace(env.knowledge, horizon=horizon), learner_key)
     counts, totals, gaps, logged = [0] * env.number_arms, [0.0] * env.number_arms, env.gaps, run.arms.shape[1]
     pulls, t = _rounds(env, learner, batches, horizon), 0
     for checkpoint, time in enumerate(run.times.tolist()):

@@ -28,8 +28,8 @@ def plot_regret(result: Result, figure: "Figure") -> None:
     logarithmic.set_xscale("log")
     if (constant := result.metrics.get("lai_robbins")) and 0 < constant.value < math.inf:
         # The slope is what matters, so the line may leave the axes rather than flatten the regret.
-        bound = constant.value * np.log(curve["t"])
-        logarithmic.set_ylim(top=min(max(bound[-1], (top := logarithmic.get_ylim()[1])), 2.5 * top))
+        bound, top = constant.value * np.log(curve["t"]), logarithmic.get_ylim()[1]
+        logarithmic.set_ylim(top=np.clip(bound[-1], top, 2.5 * top))
         (line,) = logarithmic.plot(curve["t"], bound, ":", color="black")
         logarithmic.legend([line], [f"Lai–Robbins: {constant.value:.3g} ln t"], frameon=False, loc="upper left")
     linear.legend(frameon=False, reverse=True)
@@ -50,11 +50,13 @@ def plot_fit(result: Result, figure: "Figure") -> None:
 
 def _plot_arms(axes: "Axes", table: Columns, column: str) -> None:
     labels: list[Any] = [f"{label:.20}" for label in table["arm"]]
-    places, few = np.arange(len(labels)), len(labels) <= MOST_ARMS_LISTED
-    axes.plot(places, table[column], "o", markersize=6 if few else 2, clip_on=False)
+    if len(labels) > MOST_ARMS_LISTED:
+        axes.plot(np.asarray(table[column])[np.argsort(table["mean"])[::-1]], ".", markersize=3)
+        axes.set_xlabel("arms, from the highest mean down")
+        return
+    places, slanted = np.arange(len(labels)), sum(map(len, labels)) > 30
+    axes.plot(places, table[column], "o", clip_on=False)
     if f"{column}_low" in table:
-        axes.vlines(places, table[f"{column}_low"], table[f"{column}_high"], lw=1.5 if few else 0.5)
-    if few:
-        slanted = sum(map(len, labels)) > 30
-        axes.set_xticks(places, labels, rotation=45 * slanted, ha="right" if slanted else "center")
+        axes.vlines(places, table[f"{column}_low"], table[f"{column}_high"])
+    axes.set_xticks(places, labels, rotation=45 * slanted, ha="right" if slanted else "center")
     axes.set(xlabel="arm", xlim=(-0.5, len(labels) - 0.5))

@@ -1,6 +1,8 @@
 """Run replicates of a learner on all cores."""
 
+import collections
 import dataclasses
+import itertools
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -90,13 +92,18 @@ def play(
     def play_block(start: int) -> int:
         rows = slice(start, start + block)
         part, bandit = runs[rows], (draw, sampler.laws.copy(), sampler.entries, gaps)
-        loop(part, learner_keys[rows], reward_keys[rows], *bandit, part.times, part.regret, part.pulls, part.paid, stop)
+        keys, out = (learner_keys[rows], reward_keys[rows]), (part.times, part.regret, part.pulls, part.paid)
+        loop(part, keys, bandit, out, stop)
         return start + len(part)
 
     # Even one thread is not the main one, which so stays free to notice Ctrl-C.
     pool = ThreadPoolExecutor(threads)
     try:
-        yield from pool.map(play_block, range(0, len(runs), block))
+        futures = (pool.submit(play_block, start) for start in range(0, len(runs), block))
+        queue = collections.deque(itertools.islice(futures, 4 * threads))
+        while queue:
+            yield queue.popleft().result()
+            queue.extend(itertools.islice(futures, 1))
     finally:
         stop[0] = 1
         pool.shutdown(cancel_futures=True)
@@ -104,7 +111,7 @@ def play(
 
 def _compiles(learner: Any) -> bool:
     """A subclass that overrides a method of the Python interface means that method to run."""
-    methods = ("select_arm", "update", "batchplay", "batchupdate")
+    methods = ("select_arm", "update", "batchplay", "batchupdate", "reset")
     return all(getattr(type(learner), name, None) is getattr(Learner, name) for name in methods)
 
 
@@ -127,11 +134,9 @@ def _compiled_loop(
     start = np.concatenate([np.frombuffer(records.tobytes(), np.uint64) for records in (state, arms)])
 
     def loop(part: Runs, *shared: Any) -> None:
-        memory, accounts = (
-            np.empty((state.nbytes + rows * arms.itemsize) // 8, np.uint64),
-            np.empty(n_arms, engine.ACCOUNT),
-        )
-        own = start, memory, state.nbytes, accounts, sizes, later, part.arms, part.rewards
+        memory = np.empty((state.nbytes + rows * arms.itemsize) // 8, np.uint64)
+        accounts = np.empty(n_arms, engine.ACCOUNT)
+        own = start, memory, state.nbytes, accounts, sizes, later, (part.arms, part.rewards)
         if (answer := engine.play(act, *own, *shared)) != engine.FINISHED:
             raise learner.failure(answer, n_arms)
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from rlbench.bandit.divergences import BERNOULLI, END, GAUSSIAN, POISSON
 from rlbench.bandit.draws import Record, exponential, gamma, normal, uniform
 from rlbench.bandit.jit import formula, inlined
+from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.learner import next_in_turn
 from rlbench.bandit.parametric import ParametricLearner
 
@@ -142,7 +143,7 @@ class Thompson(ParametricLearner):
         **dict.fromkeys(("asleep", "following"), int),
     }
 
-    def prepare(self, known: Any, state: Record, arms: Any) -> None:
+    def prepare(self, known: Knowledge, state: Record, arms: Any) -> None:
         super().prepare(known, state, arms)
         state.lowest = math.nan  # no arm sleeps under the first plan
         arms.a, arms.b = 1.0, 1.0

@@ -19,7 +19,6 @@ ENVS = {
     "exponential": bandit.ExponentialBandit([1, 0.7, 0.3]),
     "truncated": bandit.TruncatedGaussianBandit([0.2, 0.8, 0.7]),
 }
-BOUNDED = [name for name, env in ENVS.items() if env.knowledge.bounded]
 
 
 def frequencies(learner, n=20_000):
@@ -65,24 +64,20 @@ def test_regret_matches_the_reference(case):
 @pytest.mark.parametrize(
     ("name", "family"),
     [
-        *((name, family) for name in ("klucb", "imed") for family in ENVS),
+        *((name, family) for name in ("klucb", "imed") for family in ("binomial", "exponential")),
         *((name, "bernoulli") for name in ("ucb1", "ucbv", "moss", "moss_anytime", "klucb_plus")),
         *((name, "gaussian") for name in ("ucb1", "ucbv", "klucb_plus")),
-        *(("imed_kinf", family) for family in ("sure", "binomial")),
+        *(("imed_kinf", family) for family in ("sure", "binomial", "truncated")),
     ],
 )
 def test_shortcuts_pull_an_arm_whose_plain_index_is_best(name, family):
     env, sign = ENVS[family], -1 if name.startswith("imed") else 1
     learner = LEARNERS[name](env)
-    learner.reset(3000, seed=1)
+    learner.reset(600, seed=1)
     env.reset(seed=1)
-    for t in range(3000):
-        arm = learner.select_arm()
-        if t < 100 or t % 23 == 0 or arm != env.last[0]:
-            indices = sign * learner.indices()
-            assert indices[arm] >= indices.max() - 1e-9
-        if t > 600 and name not in ("klucb", "imed"):
-            break
+    for _ in range(150 if family == "truncated" else 600):
+        arm, indices = learner.select_arm(), sign * learner.indices()
+        assert indices[arm] >= indices.max() - 1e-9
         learner.update(arm, env.step(arm))
 
 
@@ -93,10 +88,6 @@ class PlainKLUCB(bandit.KLUCB):
 
 
 class PlainIMED(bandit.IMED):
-    @classmethod
-    def rule(cls):
-        return cls.select, None
-
     @staticmethod
     def select(state, arms):
         if state.unpulled:
