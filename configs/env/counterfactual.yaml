@@ -8,7 +8,7 @@ z_coef: 1.0  # delta, the strength of the attribute's effect
 n: 500  # individuals that are sampled, or learned from
 T: 10  # steps of each
 reward_noise: 0.0  # standard deviation of the noise added to the reward
-logging: behaviour  # who acts in the training data: behaviour, uniform or a policy's import path
+logging: behaviour  # acts in the training data: uniform, an import path, or behaviour (uniform unless z and a are 0/1)
 levels: [0, 1]  # of the attribute; for several attributes, [[0,0],[0,1],...]
 z_probs: null  # the levels' shares; null is equal shares
 state_dim: 1  # components of the state

@@ -1,4 +1,4 @@
-# FQI on the state and the attribute; the most value, and the least fair.
+# FQI on the state and the attribute, with no regard for fairness.
 defaults:
   - family/counterfactual@_here_
   - _self_

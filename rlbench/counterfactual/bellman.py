@@ -13,6 +13,7 @@ from rlbench.core.types import BoolArray, FloatArray, IntArray, NonNegativeFloat
 from rlbench.core.validation import checked, parameters
 from rlbench.counterfactual.batch import Batch
 from rlbench.counterfactual.regression import (
+    MOST_FEATURES,
     Basis,
     Kind,
     Method,
@@ -100,7 +101,7 @@ def fit_q(
     if kind == "nn":
         solution = _iterate(_network_step(schedule.method, data, rng), schedule, data, backup, max_iter, report)
     else:
-        basis = make_basis(kind, data.inputs, rng, TANH_PER_INPUT)
+        basis = make_basis(kind, data.inputs, rng, TANH_PER_INPUT, max(MOST_FEATURES // data.num_actions, 32))
         features, next_features = basis(data.inputs), basis(data.next_inputs)
         targets = data.rewards
         if kind != "lm":  # the penalties are chosen on the targets of a short, cautious run

@@ -62,14 +62,10 @@ class Coding:
     def require_same(self, other: "Coding") -> None:
         """Refuse to judge a policy, whose coding this is, where the levels or the actions are others."""
         self.require_columns(other.z_names, other.state_names)
-        for what, own, here in (
-            ("levels", self.level_labels, other.level_labels),
-            ("actions", self.actions, other.actions),
-        ):
+        levels = ["; ".join(map(", ".join, coding.level_labels)) for coding in (self, other)]
+        for what, (own, here) in {"levels": levels, "actions": ["; ".join(c.actions) for c in (self, other)]}.items():
             if own != here:
-                raise ConfigError(
-                    f"the policy does not fit: its {what} are {own!s:.200}, and here they are {here!s:.200}"
-                )
+                raise ConfigError(f"the policy does not fit: its {what} are {own:.200}, and here they are {here:.200}")
 
     def require_individuals(self, batch: Batch, least: int, purpose: str) -> None:
         counts = np.bincount(level_indices(self.levels, batch.zs)[batch.recorded > 0], minlength=len(self.levels))

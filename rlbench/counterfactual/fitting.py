@@ -44,12 +44,14 @@ def load_simulator(run: str | Path) -> SimulatedEnvironment:
     return unpack(read_saved(run, "simulator"), SimulatorRecord).environment()
 
 
-def mean_metric(totals: np.ndarray, counts: np.ndarray | None = None, least: float = -np.inf) -> Metric:
+def mean_metric(
+    totals: np.ndarray, counts: np.ndarray | None = None, bounds: tuple[float, float] = (-np.inf, np.inf)
+) -> Metric:
     """sum(totals) / sum(counts) with a 95% interval, where each entry is an independent individual's."""
     counts = np.ones(len(totals)) if counts is None else counts
     mean, n = float(totals.sum() / counts.sum()), int((counts > 0).sum())
     half = Z_95 * float(np.sqrt(((totals - mean * counts) ** 2).sum() * n / max(n - 1, 1)) / counts.sum())
-    return Metric(mean, max(mean - half, least), mean + half, n, "asymptotic")
+    return Metric(mean, max(mean - half, bounds[0]), min(mean + half, bounds[1]), n, "asymptotic")
 
 
 def with_ends(
@@ -127,7 +129,7 @@ def fit_simulator(
     who, residuals = env.held_out
     squares = residuals**2
     errors = [squares[:, :-1].mean(axis=1), squares[:, -1], *(squares.T[:-1] if squares.shape[1] > 2 else ())]
-    metrics = [mean_metric(np.bincount(who, error), np.bincount(who), least=0) for error in errors]
+    metrics = [mean_metric(np.bincount(who, error), np.bincount(who), bounds=(0, np.inf)) for error in errors]
     dynamics = env.fitted.dynamics
     notes = [
         f"The next state's model is {dynamics.states[0][0].name}, and the reward's is {dynamics.rewards[0][0].name}."

@@ -79,7 +79,8 @@ class Target:
         first = _by_action(self.probabilities[:, 0].T, basis(self.batch.states[:, 0].T))
         starts = weightings[:, block] @ first.T / weightings[:, block].sum(axis=1, keepdims=True)
         values, stable = np.full((2, len(weightings)), np.nan), False
-        for chunk in np.array_split(np.arange(len(weightings)), 1 + len(weightings) * width**2 // 2**20):
+        size = max(1, 2**21 // width**2)
+        for chunk in np.split(np.arange(len(weightings)), range(size, len(weightings), size)):
             moments = (weightings[chunk] @ sums).reshape(len(chunk), data.num_actions, p, -1)
             gram, paid, onward = (
                 penalised(moments[..., :p], solution.penalties),

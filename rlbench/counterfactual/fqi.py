@@ -16,9 +16,13 @@ from rlbench.counterfactual.bellman import Transitions, fit_q, make_schedule
 from rlbench.counterfactual.preprocessing import SequentialPreprocessor
 from rlbench.counterfactual.regression import Kind, Model
 
+RARE = 10
+
 
 class FQI(Agent):
     """Takes the logged action of greatest Q, where Q regresses r + γ max_b Q(s', b) on (s, a).
+
+    Except under "lm", an action that was logged only a handful of times, and far less often than another, is left out.
 
     Args:
         model_type: "nn", "lm", "ridge", or "auto" to choose by held-out error.
@@ -81,7 +85,10 @@ class FQI(Agent):
 
     def train_batch(self, batch: Batch, max_iter: int, report: Progress = SILENT) -> None:
         data = Transitions.of(batch, self.num_actions)
-        self.logged = logged = data.logged
+        counts = np.bincount(data.actions, minlength=self.num_actions)
+        # The maximum would seek out the wild extrapolation of an action that is fitted to a handful of rows.
+        least = 1 if self.schedule.method.kind == "lm" else min(RARE + 2 * len(data.inputs), counts.max() / 4)
+        self.logged = logged = counts >= least
         rng = generator(self.seed, "q")
         solution = fit_q(self.schedule, data, lambda q: q[logged].max(axis=0), max_iter, rng, report)
         self.q, self.changes = solution.q, solution.changes

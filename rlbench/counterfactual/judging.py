@@ -132,7 +132,7 @@ class _Part:
         self.judges = self._fit_judges(whole.judge, rng)
         self.worlds = abduct_states(self.judges[0], self.batch)
         # A sample of the individuals is enough to show what a refit changes; each resample draws its own.
-        size = min(len(self.batch), max(20, REPLAYED_STATES // (len(self.levels) * self.batch.horizon)))
+        size = min(len(self.batch), max(10, REPLAYED_STATES // (len(self.levels) * self.batch.horizon)))
         self.replayed = np.array([rng.choice(len(self.batch), size, replace=False) for _ in self.judges[1:]])
         self.refitted = [
             abduct_states(judge, self.batch[rows]) for judge, rows in zip(self.judges[1:], self.replayed, strict=True)

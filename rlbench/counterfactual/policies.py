@@ -155,7 +155,7 @@ class _FunctionPolicy:
     __module__ = "user"  # it runs a user's code, and so is treated as theirs
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.names = function, inspect.signature(function).parameters.keys()
+        self.function, self.names = function, set(inspect.signature(function).parameters)
 
     def act(self, **arguments: Any) -> Any:
         return self.function(**{name: value for name, value in arguments.items() if name in self.names})

@@ -119,6 +119,8 @@ class PolicySolver(Solver):
         record = replace(record, seen=problem.seen)
         converged = has_converged(recipe, problem.gamma, batch.horizon, changes)
         notes = [] if converged else [f"Q still changed by {changes[-1]:.1e} of its size at iteration {len(changes)}."]
+        if rare := [label for label, kept in zip(problem.coding.actions, record.logged, strict=True) if not kept]:
+            notes.append(f"The policy never takes {', '.join(rare)}: logged too rarely to learn from.")
         if record.dynamics:
             notes.append(f"The preprocessor's model of the next state is {record.dynamics.states[0][0].name}.")
         metrics = {"iterations": Metric(len(changes)), "converged": Metric(int(converged))}

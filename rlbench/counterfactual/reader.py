@@ -128,6 +128,8 @@ def read_trajectories(
         visits.refuse(stated & np.isnan(column), name, _MISSING)
     visits.refuse(acted & (cells.actions < 0), action_label, _MISSING)
     visits.refuse(acted & np.isnan(cells.rewards), reward_label, _MISSING)
+    measured = [(name, column, stated) for name, column in zip(state_names, cells.states.T, strict=True)]
+    notes += [note for found in (*measured, (reward_label, cells.rewards, acted)) for note in _outlier(visits, *found)]
     level, levels, level_labels = _levels(visits, z_names, stated, coding)
     codes, actions = _actions(visits, cells, acted, action_label, coding)
 
@@ -246,7 +248,7 @@ def _apply_gaps(
         else:
             skips = found & used
         if gaps == "refuse" and skips.any():
-            visit = visits.first_in_file(skips)
+            visit = int(skips.argmax())
             between = f"{visits.cell(visit - 1, time_label)} and {visits.cell(visit, time_label)}"
             remedy = "add it, or write env.gaps=cut to stop there, or env.gaps=ignore if none was due"
             raise visits.error(visit, time_label, f"has a gap: a visit is missing between {between}; {remedy}")
@@ -257,6 +259,16 @@ def _apply_gaps(
     if cut := int((kept < last).sum()):
         notes.append(f"{cut} trajectories are cut at a missed visit, which leaves out {(last - kept).sum()} rows.")
     return kept, ended & (kept == last)
+
+
+def _outlier(visits: Visits, name: str, column: FloatArray, used: BoolArray) -> Iterator[str]:
+    """Point to a number such as 9999, which one least-squares fit would follow at the cost of all the others."""
+    if used.any():
+        low, high = np.quantile(column[used], [0.05, 0.95])
+        if high > low and (far := used & (np.abs(column - (low + high) / 2) > 15 * (high - low))).any():
+            visit = visits.first_in_file(far)
+            problem = f"has {column[visit]:g}, where most values lie from {low:.3g} to {high:.3g}. It is used as it is"
+            yield f"{visits.error(visit, name, problem)}; check that it is no typing error or code for a missing value."
 
 
 def _levels(

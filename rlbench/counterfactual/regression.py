@@ -18,7 +18,7 @@ Kind = Literal["auto", "lm", "ridge", "nn"]
 Layer = tuple[FloatArray, FloatArray]
 
 SELECTION_FOLDS = 5
-MOST_PRODUCTS = 300
+MOST_FEATURES = 300
 DROPPED = 1e30  # a penalty that removes its features
 JITTER = 1e-10  # of the sample size: picks the least-norm solution among collinear features
 # Penalties on the (products, tanh features), tried by held-out error.
@@ -132,27 +132,37 @@ def linear_basis(inputs: FloatArray) -> Basis:
     return Basis(center, gain, np.array([-np.inf, np.inf]).reshape(2, 1, 1), np.empty((2, 0), dtype=np.int64))
 
 
-def make_basis(kind: Kind, inputs: FloatArray, rng: np.random.Generator, width: int = 16) -> Basis:
-    """The fixed basis of a closed-form model, with `width` tanh features for each input, up to a limit."""
+def make_basis(
+    kind: Kind, inputs: FloatArray, rng: np.random.Generator, width: int = 16, most: int = MOST_FEATURES
+) -> Basis:
+    """The fixed basis of a closed-form model, with `width` tanh features for each input.
+
+    Except under `lm`, there are about `most` products at most, and half as many tanh features.
+    """
     basis = linear_basis(inputs)
     standard = basis.standardise(inputs)
     low, high = standard.min(axis=1, keepdims=True), standard.max(axis=1, keepdims=True)
     binary = ((standard == low) | (standard == high)).all(axis=1)
     left, right = pairs = np.array(np.triu_indices(len(inputs)))
-    useful = (left != right) | ~binary[left]
+    # The product of two indicators is linear in them unless all four combinations occur.
+    flags = ((standard == high) & binary[:, None]).astype(np.float64)
+    both, each = (flags @ flags.T)[left, right], flags.sum(axis=1)
+    cells = [both, each[left] - both, each[right] - both, inputs.shape[1] - each[left] - each[right] + both]
+    useful = ~(binary[left] & binary[right]) | (np.min(cells, axis=0) > 0)
     if kind == "lm":
         require_memory(80 * int(useful.sum()) ** 2, "a quadratic model", "use the model auto, or fewer columns")
         return replace(basis, pairs=pairs[:, useful])
     for fewer in (binary[left] | binary[right] | (left == right), left == right):
-        useful = useful & fewer if useful.sum() > MOST_PRODUCTS else useful
-    count = width * min(1 + len(inputs), 12)
+        useful = useful & fewer if useful.sum() > most else useful
+    count = min(width * (1 + len(inputs)), most // 2)
     # Gentle to sharp bends, each placed on a point of the data. Half of them follow one input, as a spline would.
     slopes = rng.standard_normal((count, len(inputs))) * np.geomspace(0.5, 3, count)[:, None] / np.sqrt(len(inputs))
     anchors = standard[:, rng.integers(standard.shape[1], size=count)].T
     for axis, rows in zip(
         np.flatnonzero(~binary), np.array_split(np.arange(0, count, 2), max((~binary).sum(), 1)), strict=False
     ):
-        knots = np.linspace(*np.quantile(standard[axis], [0.002, 0.998]), len(rows) + 2)[1:-1]
+        first, last = np.quantile(standard[axis], [0.002, 0.998])
+        knots = np.linspace(first, last, len(rows) + 2)[1:-1]
         slopes[rows], anchors[rows, axis] = 0, knots
         slopes[rows, axis] = np.clip(len(rows) / 10, 1, 3)
     layer = (slopes, -(slopes * anchors).sum(axis=1, keepdims=True))

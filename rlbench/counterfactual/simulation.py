@@ -127,7 +127,7 @@ class Simulation(CounterfactualProblem):
         batches = [batch.values for batch in self.episodes(policy, derive_seed(seed, "assess"), limit, detail)]
         values = {name: np.concatenate([batch[name] for batch in batches]) for name in self.own_rows}
         values["unfairness"] = values["unfairness"][:, values["unfairness"].mean(axis=0).argmax()]
-        return {name: mean_metric(samples, least=-np.inf if name == "value" else 0) for name, samples in values.items()}
+        return {name: mean_metric(samples, bounds=self.properties[name].bounds) for name, samples in values.items()}
 
     def gym_env(self) -> "gymnasium.Env[Any, Any]":
         from rlbench.counterfactual.gym_env import IndividualEnv

@@ -71,6 +71,7 @@ def after_gaps(who: IntArray, times: FloatArray) -> BoolArray | None:
     """Which of the sorted visits follow a missed one; None if they keep no schedule by which to tell.
 
     The schedule is a calendar that most individuals share, such as weeks 0, 2, 4 and 8, or else the usual interval.
+    Only an individual's first gap is certain, since it shifts their later visits.
     """
     follows = np.diff(who, prepend=-1) == 0
     if not follows.any():

@@ -253,8 +253,10 @@ def test_short_trajectories_add_no_zero_rewards():
     assert cf.evaluate_reward_through_fqe(z, *ragged, cf.ThresholdAgent(), max_iter=200) == pytest.approx(30, abs=1e-3)
 
 
-def test_fqi_never_takes_an_action_that_was_not_logged():
+@pytest.mark.parametrize("times", [0, 3])
+def test_fqi_never_takes_an_action_that_was_hardly_logged(times):
     z, x, a, r = sample(100)
+    a[:times, 0], r[:times, 0] = 2, 10
     agent = cf.FQI(3, **QUIET)
 
     agent.train(z, x, a, r - 100, max_iter=5)

@@ -83,6 +83,12 @@ def test_a_last_action_without_a_next_state_is_reported(read):
     assert "last action and reward of 1 individuals" in data.notes[0]
 
 
+def test_a_number_far_from_all_others_is_pointed_out(read):
+    rows = [f"{patient},1,f,,,{9999 if patient == 7 else patient % 5}" for patient in range(50)]
+
+    assert "row 9, column state1: ID 7 has 9999" in read(rows).notes[0]
+
+
 GAPPED = [*PREVIOUS, "a,4,f,drug,5,13", "b,4,m,drug,6,23", "c,1,m,,,30", "c,2,m,drug,7,31", "c,4,m,drug,8,33"]
 
 
@@ -111,13 +117,14 @@ def test_a_missed_visit_is_found_when_each_patient_has_their_own_dates(read):
     patient=st.integers(0, 19),
     visit=st.integers(1, 3),
 )
-def test_only_the_visit_after_a_missed_one_is_a_gap(schedule, stagger, patient, visit):
+def test_the_first_gap_is_at_the_visit_after_a_missed_one(schedule, stagger, patient, visit):
     who = np.arange(20).repeat(6)
     times = np.tile(schedule, 20) + stagger * who * 1.0
     kept = np.arange(120) != 6 * patient + visit
 
     assert not after_gaps(who, times).any()
-    assert np.flatnonzero(after_gaps(who[kept], times[kept])).tolist() == [6 * patient + visit]
+    gaps = np.flatnonzero(after_gaps(who[kept], times[kept]))
+    assert (gaps[0], set(who[kept][gaps])) == (6 * patient + visit, {patient})
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,33 @@ def test_own_rules_with_four_levels_two_states_and_three_actions(workdir):
     assert metrics["value"].low > metrics["value/random"].high
 
 
+def test_a_function_or_a_policy_with_a_hidden_memory_is_judged_like_any_other(table, workdir):
+    (workdir / "mine.py").write_text(
+        "def treat(xt): return xt[:, 0] > 0\n"
+        "class Smoothed:\n"
+        "    def act(self, z, xt, xtm1, atm1, uat):\n"
+        "        self.level = xt[:, 0] if xtm1 is None else 0.7 * self.level + 0.3 * xt[:, 0]\n"
+        "        return self.level > 0\n"
+    )
+
+    def judged(env, policy):
+        return run(
+            f"{env} task=evaluate policy=python policy.target={policy} task.properties=[value,unfairness]"
+        ).metrics
+
+    assert judged(table, "mine.treat") == judged(table, "rlbench.counterfactual.ThresholdAgent")
+    assert covers(judged(table, "mine.Smoothed")["value"], judged("env=counterfactual", "mine.Smoothed")["value"].value)
+
+
+def test_a_wide_table_is_judged(workdir):
+    run("env=counterfactual task=sample env.state_dim=25 env.n=200 out=data")
+    table = "env=counterfactual_data env.path=data/trajectories.csv"
+
+    metrics = run(f"{table} task=evaluate policy=uniform task.properties=[value] env.resamples=20").metrics
+
+    assert covers(metrics["value"], -0.7765)  # the reward sees the components' mean, which has the same expectation
+
+
 def test_networks_serve_as_preprocessor_and_judge(table):
     metrics = run(f"{table} task=evaluate solver.model=nn solver.epochs=20 solver.folds=2 env.judge=nn {QUICK}").metrics
 
