@@ -1,6 +1,8 @@
-"""Time one case of benchmarks/evaluation.py with one library. Only the import differs between the two."""
+"""Time the cases of benchmarks/evaluation.py with one library. Only the import differs between the two."""
 
+import contextlib
 import importlib
+import io
 import json
 import logging
 import site
@@ -11,8 +13,6 @@ import warnings
 
 import gymnasium as gym
 import numpy as np
-
-from benchmarks.harness import best_seconds
 
 LAKE_ACTIONS = np.array([0, 3, 3, 3, 0, 0, 0, 0, 3, 1, 0, 0, 0, 2, 1, 0])
 PROPERTIES = ("return", "episode_length", "truncation")
@@ -84,27 +84,31 @@ def array_seconds(episodes):
     settings = ["env=beach_bar", "task=evaluate", "policy=uniform", "task.epsilon=null", "plot=false"]
     settings += [f"task.episode_limit={episodes}", f"task.properties=[{','.join(PROPERTIES)}]"]
     with tempfile.TemporaryDirectory() as folder:
-        runs = iter(range(9))
-        return best_seconds(lambda: rlbench.run([*settings, f"out={folder}/{next(runs)}"])) / episodes
+        start = time.process_time()
+        rlbench.run([*settings, f"out={folder}/run"])
+        return (time.process_time() - start) / episodes
 
 
-def main(job):
-    """Episodes per CPU second, the best of `repeats`, for each of the job's batch sizes."""
+def rate(side, name, copies, native, check, episodes, batch):
+    """Episodes per CPU second."""
+    if side == "arrays":
+        return 1 / array_seconds(episodes)
+    if side == "stepping":
+        return 1 / stepping_seconds(name, copies, native, episodes)
+    return 1 / evaluation_seconds(importlib.import_module(side), name, copies, native, check, episodes, batch)
+
+
+def main(guest_packages=None):
+    """Answer each line of JSON arguments with its rate."""
     warnings.simplefilter("ignore")
-    case = job["name"], job["copies"], job["native"]
-    if job["side"] == "arrays":
-        return [1 / array_seconds(job["episodes"])]
-    if job["side"] == "stepping":
-        return [1 / min(stepping_seconds(*case, job["episodes"]) for _ in range(job["repeats"]))]
-    if job["name"] == GAME:  # PyDSMC joins rlbench's interpreter, which has the game
+    if guest_packages:  # PyDSMC joins rlbench's interpreter, which has the game
         importlib.import_module("rlbench")
-        site.addsitedir(job["peer_packages"])
-    library = importlib.import_module(job["side"])
-    return [
-        1 / min(evaluation_seconds(library, *case, job["check"], job["episodes"], batch) for _ in range(job["repeats"]))
-        for batch in job["batches"]
-    ]
+        site.addsitedir(guest_packages)
+    for line in sys.stdin:
+        with contextlib.redirect_stdout(io.StringIO()):
+            answer = rate(*json.loads(line))
+        print(answer, flush=True)
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(json.loads(sys.argv[1]))))
+    main(*sys.argv[1:])

@@ -76,6 +76,7 @@ class Copies(Source):
         self.steppers: list[Any] = [env.step for env in self.envs]
         self.observations: list[Any] = [None] * self.n
         self.infos: list[Any] = [None] * self.n
+        self.batch: Any = None  # stacked when first asked for, which is after the restarts that follow a step
         self.now, self.cutoffs, self.next_cutoff = 0, [math.inf] * self.n, min(self.limits)
         self.restart(np.arange(wanted), seeds)
         # Idle slots keep the batch's width, and show a first observation: a policy need not know a terminal one.
@@ -83,7 +84,9 @@ class Copies(Source):
         self.retire(np.arange(wanted, self.n))
 
     def observe(self) -> Any:
-        return stack(self.observation_space, self.observations)
+        if self.batch is None:
+            self.batch = stack(self.observation_space, self.observations)
+        return self.batch
 
     def step(self, actions: Any) -> Outcome:
         if self.plain_integers:
@@ -92,7 +95,7 @@ class Copies(Source):
             actions = [row(self.action_space, actions, slot) for slot in range(self.n)]
         steps = [step(action) for step, action in zip(self.steppers, actions, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*steps, strict=True)
-        self.observations, self.infos = list(observations), list(infos)
+        self.observations, self.infos, self.batch = list(observations), list(infos), None
         cut_off = _flat(truncated, np.bool_)
         self.now += 1
         if self.now >= self.next_cutoff:
@@ -106,7 +109,7 @@ class Copies(Source):
 
     def record(self, ended: list[int], infos: bool) -> tuple[Any, Any]:
         finals = {slot: snapshot(self.observations[slot]) for slot in ended}
-        return [snapshot(info) if info else None for info in self.infos] if infos else {}, finals
+        return [snapshot(info) if info else None for info in self.infos] if infos and any(self.infos) else {}, finals
 
     def restart(self, slots: IntArray, seeds: Seeds) -> None:
         for i, slot in enumerate(slots.tolist()):
