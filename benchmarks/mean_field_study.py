@@ -1,7 +1,7 @@
 """How often `auto` reaches an equilibrium: `python -m benchmarks.mean_field_study [SEED] [SETS_PER_GAME]`.
 
 Ten parameter sets are drawn for each of the ten games, with sizes, horizons, costs and first populations all random,
-and each is solved with `auto`'s default budget. Seeds 0 to 9 served to develop the solver; the default seed did not.
+and each is solved with `auto`'s default budget. Seeds 0 and 3 served to develop the solver; the default seed did not.
 Every exploitability is computed afresh from the returned policy. Times are CPU seconds on one thread.
 """
 

@@ -1,7 +1,7 @@
 """An interior-point homotopy from a prior policy to an equilibrium, followed by Newton's method.
 
 An equilibrium has values V and regrets z = V − r − P V ≥ 0 with π z = 0. The path relaxes that to π z = c · prior, for
-a bonus c that is proportional to τ. At a large τ the prior solves this; on the path the exploitability is at most
+a bonus c that shrinks with τ. At a large τ the prior solves this; on the path the exploitability is at most
 Σ μ c, which vanishes with τ. Steps are measured along the path and not in τ, so it is followed around its folds.
 
 Changes are relative: ξ = δL / L, ζ = δz / z and δτ / τ. All of them below 1 keeps a point interior.
@@ -22,6 +22,7 @@ _ON_PATH = 0.25  # the largest Newton correction of a point that counts as on th
 _LOST = 0.9  # and of one that can be brought back to it
 _LONGEST, _SHORTEST = 0.85, 1e-4  # strides along the path
 _MOST_CORRECTIONS = 5
+_MILD_POWER = 0.1  # any dependence of the bonus on μ makes Newton's blocks regular
 _STRAIGHT = 0.5  # the least cosine between successive tangents; a sharper turn may be a leap to another branch
 
 
@@ -82,7 +83,7 @@ def follow(game: Game, prior: Evaluation, tau: float, coupling: Coupling) -> Ite
     stride, corrections = 0.5, 0
     while stride > _SHORTEST and 1e-16 < point.tau / tau < 1e9:
         with np.errstate(all="ignore"):  # a direction that is not finite fails every test below
-            correction, tangent = _newton(game, prior, point, coupling)
+            correction, tangent = _newton(game, prior, point, coupling, cap=tau / 4)
             correction = correction.plus(-correction.dot(tangent) / tangent.dot(tangent), tangent)
             turn = tangent.cosine(anchor.tangent) if anchor else -1.0  # at first τ must fall
         on_path = correction.size <= min(_ON_PATH, stride / 2)
@@ -121,19 +122,26 @@ def _moved(game: Game, point: Point, direction: Direction) -> Point:
     return Point(evaluation, point.regrets * regrets, point.values + direction.values, tau)
 
 
-def _bonus(prior: Evaluation, mu: FloatArray, coupling: Coupling) -> tuple[FloatArray, FloatArray]:
-    """c / τ in each state, and −∂ ln c / ∂ ln μ.
+def _bonus(
+    prior: Evaluation, point: Point, coupling: Coupling, cap: float
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """c in each state, −∂ ln c / ∂ ln μ and ∂ ln c / ∂ ln τ.
 
-    With a fixed kernel it grows like 1/μ where a state empties. That is the usual barrier on L, and it keeps a reward
-    such as −ln μ nearly linear. Otherwise it hardly depends on μ, which leaves the prior the only solution at first.
+    With a fixed kernel it grows like τ / μ where a state empties, up to `cap`. That is the usual barrier on L, and it
+    keeps regrets large beside the curvature of a reward such as −ln μ. Otherwise it hardly depends on μ, which leaves
+    the prior the only solution at first.
     """
-    powers = np.array([0.1] if coupling.moves_kernel else [0.1, 1.0])
-    reached = (mu > 1e-100) & (prior.mu > 1e-100)
-    terms = np.divide(prior.mu, mu, out=np.ones_like(mu), where=reached)[..., None] ** powers
-    return terms.mean(-1), terms @ powers / terms.sum(-1)
+    mu, tau = point.evaluation.mu, point.tau
+    ratio = np.divide(prior.mu, mu, out=np.ones_like(mu), where=(mu > 1e-100) & (prior.mu > 1e-100))
+    mild = tau * ratio**_MILD_POWER
+    crowded = mu * mu.shape[1]
+    barrier = 0.0 if coupling.moves_kernel else tau / (crowded + tau / cap)
+    uncapped = barrier * crowded / (crowded + tau / cap)
+    bonus = mild + barrier
+    return bonus, (_MILD_POWER * mild + uncapped) / bonus, (mild + uncapped) / bonus
 
 
-def _newton(game: Game, prior: Evaluation, point: Point, coupling: Coupling) -> tuple[Direction, Direction]:
+def _newton(game: Game, prior: Evaluation, point: Point, coupling: Coupling, cap: float) -> tuple[Direction, Direction]:
     """The Newton step that holds τ still, and the tangent along which δτ / τ = 1. They are NaN if there is none.
 
     With the constraints B of constraints.py, the linearised conditions are D ξ + Bᵀ δV = right and A ξ = 0. D is
@@ -143,11 +151,12 @@ def _newton(game: Game, prior: Evaluation, point: Point, coupling: Coupling) -> 
     from scipy.sparse.linalg import splu
 
     current, z = point.evaluation, point.regrets
-    bonus, elasticity = _bonus(prior, current.mu, coupling)
-    target = point.tau * bonus[..., None] * prior.policy / current.policy
+    bonus, elasticity, growth = _bonus(prior, point, coupling, cap)
+    target = bonus[..., None] * prior.policy / current.policy
+    drift = growth[..., None] * target
     B = constraints.matrix(current.kernel, game.shape)
     regrets = B.T @ point.values.ravel() - current.rewards.ravel()
-    right = np.stack([target.ravel() - regrets, target.ravel()], axis=1)
+    right = np.stack([target.ravel() - regrets, drift.ravel()], axis=1)
 
     gains, arrivals = sensitivity.jacobians(game, current.L, point.values, coupling)
     share = (1 - elasticity)[..., None, None] * current.policy[..., None, :]
@@ -169,7 +178,7 @@ def _newton(game: Game, prior: Evaluation, point: Point, coupling: Coupling) -> 
         zeta = wanted - change + ((1 - elasticity) * (current.policy * change).sum(-1))[..., None]
         return Direction(np.concatenate([change, zeta, column], axis=None), values[:, column].reshape(game.shape[:2]))
 
-    return direction(0, target / z - 1), direction(1, target / z)
+    return direction(0, target / z - 1), direction(1, drift / z)
 
 
 def _with_diagonal_blocks(blocks: FloatArray, by_state: FloatArray) -> FloatArray:

@@ -91,12 +91,22 @@ def test_the_sparse_constraints_and_the_compiled_ones_are_one_matrix():
         Environment.beach_bar(n=20, T=10, mu0=np.eye(20)[12]),
         Environment.beach_bar(T=0, n=5),
         Environment.building_evacuation(n_floor=2, floor_l=3, floor_w=3),
+        Environment.building_evacuation(T=16, n_floor=2, floor_l=4, floor_w=4, eta=0.5, mu0=np.eye(32)[31]),
         Environment.random_linear(n=4),
         Environment.equilibrium_price(),
         behind_functions(Environment.crowd_motion(torus_l=4, torus_w=4)),
         rotating_game(0),
     ],
-    ids=["empty states", "one step", "building", "moving kernel", "price", "a user's crowd", "rotating"],
+    ids=[
+        "empty states",
+        "one step",
+        "building",
+        "from one corner",
+        "moving kernel",
+        "price",
+        "a user's crowd",
+        "rotating",
+    ],
 )
 def test_the_path_alone_reaches_an_equilibrium_in_few_steps(env):
     assert any(point.exploitability < 1e-9 for point in along_path(env, 100))
