@@ -24,7 +24,7 @@ from benchmarks.dag_shared import BATCH, CHUNK, GOALS, grid_l1, steps_to_l1
 from benchmarks.harness import RLBENCH, best_seconds, command_seconds, peer_python, print_table, run_worker
 from rlbench import dag
 
-GRIDS = {(2, 8): (1000, 400), (4, 20): (300, 150), (2, 64): (200, 150)}  # with the steps of gfnx and torchgfn
+GRIDS = {(2, 8): (1000, 300), (4, 20): (200, 100), (2, 64): (150, 100)}  # with the steps of gfnx and torchgfn
 STEPS = 1000
 OTHER_LOSSES = ("db", "subtb", "fm", "vargrad", "fl_db")
 OTHER_STEPS = 200
