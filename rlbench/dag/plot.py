@@ -17,6 +17,7 @@ from rlbench.dag.solvers import Outcome
 MOST_STATES_DRAWN = 40
 MOST_EDGES_DRAWN = 200
 MOST_EDGES_LABELLED = 24
+LABEL_INCHES = (0.45, 0.22)
 MOST_BARS = 30
 MOST_POINTS = 5000
 CURVES = {"l1": "L1", "kl": "KL(target ‖ learned)", "log_z_error": "log Z error"}
@@ -59,6 +60,8 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
     scale, unit = (np.exp(log_z), f"Z = {np.exp(log_z):.4g}") if abs(log_z) < 9 else (1.0, "shares of Z")
     places, moves = _layout(graph), np.flatnonzero(graph.targets != graph.sink)
     size = 22 if graph.n_states <= 16 else 16
+    inches = np.array([5.5, 2.8]) / np.maximum(np.ptp(places, axis=0), 1)  # roughly, for a unit of each axis
+    taken = list(places * inches)
     for edge in moves:
         start, end = places[graph.origins[edge]], places[graph.targets[edge]]
         bend = 0.0 if end[0] - start[0] == 1 else 0.2 if start[1] + end[1] < 0 else -0.2
@@ -67,8 +70,11 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
         axes.annotate("", end, start, arrowprops=arrow, zorder=1)
         if len(moves) <= MOST_EDGES_LABELLED:
             backing = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.8}
-            text, middle = f"{scale * shares[edge]:.3g}", functools.partial(_middle_of_arc, axes, start, end, bend)
-            axes.annotate(text, (0, 0), xycoords=middle, size=8, ha="center", va="center", bbox=backing)
+            ends = np.array([start, end])
+            share = _clearest_share(ends * inches, bend, taken)
+            taken.append(_along_arc(ends * inches, bend, share))
+            text, spot = f"{scale * shares[edge]:.3g}", functools.partial(_when_drawn, axes, ends, bend, share)
+            axes.annotate(text, (0, 0), xycoords=spot, size=8, ha="center", va="center", bbox=backing)
     colours = np.where(graph.terminal_ranks >= 0, "#ffd9a8", "white").tolist()
     axes.scatter(places[:, 0], places[:, 1], s=size**2, c=colours, edgecolors="0.3", zorder=2)
     for label, (x, y) in zip(graph.labels, places, strict=True):
@@ -80,10 +86,22 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
     axes.set_axis_off()
 
 
-def _middle_of_arc(axes: Axes, start: FloatArray, end: FloatArray, bend: float, renderer: object) -> Affine2D:
-    """An arc bends on the page, so its middle is known only when it is drawn."""
-    (x0, y0), (x1, y1) = axes.transData.transform([start, end])
-    return Affine2D().translate((x0 + x1 + bend * (y1 - y0)) / 2, (y0 + y1 - bend * (x1 - x0)) / 2)
+def _along_arc(ends: FloatArray, bend: float, share: float) -> FloatArray:
+    """A point of matplotlib's arc3, a quadratic Bézier curve, between two points on the page."""
+    across = np.array([1, -1]) * (ends[1] - ends[0])[::-1]
+    return (1 - share) * ends[0] + share * ends[1] + 2 * share * (1 - share) * bend * across
+
+
+def _clearest_share(ends: FloatArray, bend: float, taken: list[FloatArray]) -> float:
+    """Where along an arc a label has room; the middle if it can. Distances are in inches."""
+    shares = (0.5, 0.38, 0.62, 0.27, 0.73)
+    room = [np.abs((taken - _along_arc(ends, bend, share)) / LABEL_INCHES).max(axis=1).min() for share in shares]
+    return shares[np.minimum(room, 1).argmax()]
+
+
+def _when_drawn(axes: Axes, ends: FloatArray, bend: float, share: float, renderer: object) -> Affine2D:
+    """An arc bends on the page, so its points are known only once the figure is laid out."""
+    return Affine2D().translate(*_along_arc(axes.transData.transform(ends), bend, share))
 
 
 def _short(label: object) -> str:
