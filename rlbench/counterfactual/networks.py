@@ -69,9 +69,9 @@ def _train(
 ) -> list[FloatArray]:
     device, columns = torch_device(method.device), [widths[0], widths[-1], widths[-1]]
     parameters = [
-        torch.tensor(rng.uniform(-1, 1, (len(train), rows, out)) / into**0.5, dtype=torch.float32, device=device)
+        torch.tensor(array, dtype=torch.float32, device=device)
         for into, out in itertools.pairwise(widths)
-        for rows in (into, 1)
+        for array in (rng.uniform(-1, 1, (len(train), into, out)) / into**0.5, np.zeros((len(train), 1, out)))
     ]
     best = [parameter.clone() for parameter in parameters]
     optimiser = torch.optim.Adam([p.requires_grad_() for p in parameters], lr=method.learning_rate, fused=True)

@@ -94,6 +94,7 @@ def learn(
     network |= {"learning_rate": recipe.learning_rate, "device": recipe.device, "is_loss_monitored": False}
     if recipe.name == "fair":
         folds = min(recipe.folds, len(batch))
+        # A stopping rule that never fires: networks validate and keep their best epoch, without warnings.
         preprocessor = SequentialPreprocessor(
             coding.levels,
             count,
