@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import gymnasium
 
-from rlbench import configs
+from rlbench.configs import __file__ as _configs
 from rlbench.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -36,6 +36,6 @@ def load(path: "str | PathLike[str]") -> "pandas.DataFrame":
     return load_results(expanded(path))
 
 
-for _file in sorted((Path(configs.__file__).parent / "env").glob("*.yaml")):
+for _file in sorted((Path(_configs).parent / "env").glob("*.yaml")):
     if _file.stem != "gym":
         gymnasium.register(f"rlbench/{_file.stem}-v0", "rlbench.runs.gym_forms:make", kwargs={"_name_": _file.stem})

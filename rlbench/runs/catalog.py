@@ -4,6 +4,7 @@ Hydra's public `compose` is a process-wide singleton that also composes Hydra's 
 defaults list is used directly instead: ten times quicker, and safe inside a user's own Hydra application.
 """
 
+import contextlib
 import copy
 import functools
 import importlib.resources
@@ -25,7 +26,8 @@ from rlbench.core.errors import ConfigError, suggest
 from rlbench.runs.yaml_files import read_yaml
 
 PACKAGED = Path(str(importlib.resources.files("rlbench.configs")))
-GROUPS = ("env", "task", "solver", "policy", "launcher", "experiment")
+_PARTS = ("env", "task", "solver", "policy", "launcher")
+GROUPS = (*_PARTS, "experiment")
 _SUFFIXES = (".yaml", ".yml")
 _STUDY = "the_given_file"
 
@@ -40,7 +42,7 @@ class Catalog(ConfigRepository):
         self._composed: dict[tuple[Any, ...], tuple[dict[str, Any], dict[str, str]]] = {}
 
     def compose(self, choices: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
-        """The settings that the files give under these choices, and every choice that was made."""
+        """The settings that the files give, less the defaults of each group's own file, and every choice made."""
         for group, name in choices.items():
             self.require(group, name)
         return self._compose(_STUDY if self.study else "config", *choices.items())
@@ -56,6 +58,14 @@ class Catalog(ConfigRepository):
     def names(self, group: str) -> list[str]:
         files = (path for folder in self.folders for path in (folder / group).glob("*"))
         return sorted({path.stem for path in files if path.suffix in _SUFFIXES})
+
+    def usable(self, group: str) -> list[dict[str, Any]]:
+        """The options to offer. A broken or foreign file in the user's folder is in nobody's way until it is chosen."""
+        options = []
+        for name in self.names(group):
+            with contextlib.suppress(ConfigError):
+                options.append(self.option(group, name))
+        return [option for option in options if "_target_" in option or "_by_family_" in option]
 
     def files(self, config_path: str) -> list[Path]:
         """The file and those that its defaults list brings in, in the order of merging."""
@@ -93,14 +103,25 @@ class Catalog(ConfigRepository):
     def _merge_defaults(self, root: str, choices: Sequence[tuple[str, str]]) -> tuple[dict[str, Any], dict[str, str]]:
         overrides = [Override(OverrideType.CHANGE, group, ValueType.ELEMENT, name) for group, name in choices]
         defaults = create_defaults_list(self, root, overrides, prepend_hydra=False, skip_missing=False)
+        chosen = {key.rpartition("@")[2]: name for key, name in defaults.overrides.known_choices.items() if name}
+        # `option` gives a group's own files. What remains is what the user said, even where it equals the default.
+        own = self._own_files(chosen) if root in ("config", _STUDY) else set()
         settings: dict[str, Any] = {}
         for default in defaults.defaults:
+            if (default.package, self.find(str(default.config_path))) in own:
+                continue
             _, _, content = self._read(str(default.config_path))
             for key in reversed(default.package.split(".") if default.package else []):
                 content = {key: content}
             settings = merged(settings, content)
-        chosen = {key.rpartition("@")[2]: name for key, name in defaults.overrides.known_choices.items() if name}
         return settings, chosen
+
+    def _own_files(self, chosen: Mapping[str, str]) -> set[tuple[str, Path]]:
+        """Each chosen part with the files that define it."""
+        groups = {part: part for part in _PARTS} | {"baseline": "policy"}
+        return {
+            (part, file) for part in chosen.keys() & groups for file in self.files(f"{groups[part]}/{chosen[part]}")
+        }
 
     def _read(self, config_path: str) -> tuple[dict[str, str | None], list[Any], dict[str, Any]]:
         """A file's header, defaults list and content."""
@@ -190,5 +211,8 @@ def user_catalog(
         raise ConfigError(f"give one file to run, not both {studies[0]} and {studies[1]}")
     for study in (study for study in studies if not study.is_file()):
         raise ConfigError(f"there is no file {study}")
+    for study in studies:
+        if (group := study.parent.name) in _PARTS and not study.with_name("run.json").exists():
+            raise ConfigError(f"{study} is one choice of a run; write {group}={study.stem}")
     catalog = Catalog([*folders, *(study.parent for study in studies), Path()], *studies)
     return catalog, [text for text in arguments if text not in named]

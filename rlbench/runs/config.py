@@ -20,6 +20,7 @@ ROLES = ("policy", "baseline")
 PARTS = ("env", "task", "solver", *ROLES)
 OPTIONS = ("seed", "out", "plot", "device", "threads", "require")
 DEFAULT_ENV = "beach_bar"
+ENV_KEYS = {"_family_", "_tasks_", "_solver_"}  # what a family gives each of its environments
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _given(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
     chosen |= choices
     given.pop("hydra", None)
     for group in (*PARTS, "launcher"):
-        given[group] = _changes(catalog, group, given.get(group), chosen.get(group))
+        given[group] = _changes(group, given.get(group), chosen.get(group))
     for key, value in settings.items():
         if key not in (*GROUPS, "baseline"):
             _assign(given, key, value)
@@ -82,8 +83,8 @@ def _given(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
     return given
 
 
-def _changes(catalog: Catalog, group: str, node: Any, name: str | None) -> Config:
-    """Strip a composed group of the values that its own file gives."""
+def _changes(group: str, node: Any, name: str | None) -> Config:
+    """What the user's files say of a group, under the name that was chosen for it."""
     node = {"_name_": node} if isinstance(node, str) else node or {}
     if not isinstance(node, dict):
         raise ConfigError(f"{group} must be a name or a mapping of settings, got {node!r}")
@@ -91,8 +92,7 @@ def _changes(catalog: Catalog, group: str, node: Any, name: str | None) -> Confi
         return node
     if node.get("_name_", name) != name:
         return {"_name_": name}  # the command line replaced a file's choice, and its settings go with it
-    original = _option(catalog, group, name)
-    return {"_name_": name} | {k: v for k, v in node.items() if k not in original or original[k] != v}
+    return {"_name_": name} | node
 
 
 def _assign(given: Config, key: str, value: Any) -> None:
@@ -155,14 +155,23 @@ def _env(catalog: Catalog, changes: Config, runs: list[StoredRun], task: str, no
     if name == saved.get("_name_") and ("_name_" not in changes or packaged().find(f"env/{name}")):
         changes = merged(saved, changes, depth=1)
     env = _complete(catalog, "env", changes, DEFAULT_ENV)
-    if not {"_family_", "_tasks_", "_solver_"} <= env.keys():
+    if not env.keys() >= ENV_KEYS:
         raise ConfigError(f"env={name} has no family; add one to its defaults, such as `- family/bandit@_here_`")
-    if saved and name != saved["_name_"]:
-        notes.append(f"env is {name}, and the policy was made on {saved['_name_']}.")
-    for key in saved:
-        if key in env and not is_meta(key) and env[key] != saved[key]:
-            notes.append(f"env.{key} is {env[key]}, and the policy was made with {saved[key]}.")
+    for run in runs:
+        policy = "the policy" if len(runs) == 1 else f"the policy of {run.folder}"
+        notes += _differences(env, _saved_env(catalog, run, task), policy)
     return env
+
+
+def _differences(env: Config, saved: Config, policy: str) -> list[str]:
+    notes = [f"env is {env['_name_']}, and {policy} was made on {saved['_name_']}."] * (
+        env["_name_"] != saved["_name_"]
+    )
+    return notes + [
+        f"env.{key} is {env[key]}, and {policy} was made with {value}."
+        for key, value in saved.items()
+        if not is_meta(key) and env.get(key, value) != value
+    ]
 
 
 def _saved_env(catalog: Catalog, run: StoredRun, task: str) -> Config:
@@ -211,10 +220,9 @@ def _actors(catalog: Catalog, given: Config, job: Config) -> Config:
 
 def names_for(catalog: Catalog, group: str, family: str) -> list[str]:
     """The choices of a group that suit a family."""
-    options = [catalog.option(group, name) for name in catalog.names(group)]
     return [
         option["_name_"]
-        for option in options
+        for option in catalog.usable(group)
         if (catalog.find(f"{group}/{option['_name_']}/{family}") if option.get("_by_family_") else True)
         and option.get("_family_", family) == family
     ]

@@ -72,6 +72,7 @@ def execute(plan: Plan, job: CheckedJob, folder: Path, stage: Stage, resume: boo
     With `resume`, wait for whoever holds the folder, leave finished results alone, and record even a refusal.
     """
     folders.require_free(folder, plan.identity, assigned=resume)
+    folder = folder.absolute()  # the user's code may change directory
     built = None if resume else _build(job)
     folders.make_folder(folder)
     with folders.locked(folder / folders.LOCK, wait=resume):

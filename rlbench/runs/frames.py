@@ -1,6 +1,7 @@
 """Stored results as a DataFrame."""
 
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -26,5 +27,14 @@ def load_results(path: Path) -> pd.DataFrame:
     finished = [run for run in runs if run.status == "ok"]
     if len(finished) < len(runs):
         warnings.warn(f"{len(runs) - len(finished)} of {len(runs)} runs in {folder} have no results", stacklevel=3)
+    if mixed := _mixed_origins(finished):
+        warnings.warn(f"the runs in {folder} were made with different versions of {', '.join(mixed)}", stacklevel=3)
     swept = [manifest[run.folder.name] for run in finished] if manifest else varying_settings(finished)
     return pd.DataFrame(joined_results(finished, swept)).astype(_TYPES)
+
+
+def _mixed_origins(runs: list[StoredRun]) -> list[str]:
+    """The inputs that changed between runs, as they have when a sweep is stopped while it brings them up to date."""
+    origins = {("rlbench", run.record["versions"].get("rlbench")) for run in runs}
+    origins |= {pair for run in runs for pair in run.record["inputs"].items()}
+    return sorted(name for name, count in Counter(name for name, _ in origins).items() if count > 1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rlbench.runs.catalog import Catalog
-from rlbench.runs.config import is_meta, names_for
+from rlbench.runs.config import ENV_KEYS, is_meta, names_for
 
 USAGE = """\
 rlbench: sample, fit, solve and evaluate, with one folder of results for each run.
@@ -67,7 +67,7 @@ def parameter_help(catalog: Catalog, choices: Mapping[str, str]) -> str:
                 sections.append(file.read_text(encoding="utf-8-sig").strip())
             else:
                 sections.append(f"{group}={name}: {_description(file)}\n{_keys(catalog, path, f'{group}.')}")
-    if env:
+    if env.keys() >= ENV_KEYS:
         solvers = ", ".join(names_for(catalog, "solver", env["_family_"]) if env["_solver_"] else ["none"])
         sections.append(f"Tasks: {', '.join(env['_tasks_'])}\n" + textwrap.fill(f"Solvers: {solvers}", 100))
     return "\n\n".join([*sections, f"Every run:\n{_keys(catalog, 'config', '')}"])
@@ -75,8 +75,9 @@ def parameter_help(catalog: Catalog, choices: Mapping[str, str]) -> str:
 
 def _envs_by_family(catalog: Catalog) -> dict[str, list[str]]:
     families: dict[str, list[str]] = {}
-    for name in catalog.names("env"):
-        families.setdefault(catalog.option("env", name).get("_family_", "other"), []).append(name)
+    for env in catalog.usable("env"):
+        if env.keys() >= ENV_KEYS:
+            families.setdefault(env["_family_"], []).append(env["_name_"])
     return families
 
 
@@ -92,7 +93,7 @@ def _line(catalog: Catalog, group: str, name: str, family: str | None = None, de
 
 
 def _description(file: Path | None) -> str:
-    comments = re.match(r"(#.*\n)*", file.read_text(encoding="utf-8-sig") if file else "")
+    comments = re.match(r"(#.*\n)*", file.read_text(encoding="utf-8-sig", errors="replace") if file else "")
     lines = comments[0].splitlines() if comments else []
     return next((line.lstrip("# ") for line in lines if "@package" not in line), "")
 

@@ -110,11 +110,14 @@ def fresh_start(modules: Mapping[str, Path]) -> Iterator[None]:
         importlib.import_module("torch")  # so that it is seeded before the module draws from it
     if modules:
         seed_globals(0)  # what a module draws while it is imported is part of the code, the same for every seed
-    new = [name for name, file in modules.items() if name not in sys.modules and file.is_relative_to(Path.cwd())]
+    # Any other module is a library that was installed in editable mode, and may not bear a second import.
+    homes = {Path(folder).absolute() for folder in ("", *os.environ.get("PYTHONPATH", "").split(os.pathsep))}
+    new = [name for name, file in modules.items() if name not in sys.modules and homes.intersection(file.parents)]
     # Python trusts bytecode of the same second and size, which would hide a quick edit that the hashes see.
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, sys.dont_write_bytecode or bool(new)
     try:
-        yield
+        with contextlib.chdir(Path.cwd()):  # some simulators move to their own folder
+            yield
     finally:
         sys.dont_write_bytecode = writes_none
         for name in new:

@@ -1,5 +1,6 @@
 """One run in this process, told on the terminal."""
 
+import contextlib
 from pathlib import Path
 
 from rlbench.core.errors import GateFailed
@@ -19,7 +20,7 @@ def run_single(job: Config) -> StoredRun:
     with planned(job) as (plan, checked), limited_threads(plan.config["threads"]):
         folder = Path(plan.config["out"] or new_folder(plan.label))
         try:
-            with terminal.live(stage):
+            with terminal.live(stage), contextlib.chdir(Path.cwd()):
                 execute(plan, checked, folder, stage)
         except BaseException:
             if (run := StoredRun(folder)).status in ("failed", "interrupted") and run.record.get(

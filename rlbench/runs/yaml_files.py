@@ -8,6 +8,12 @@ import yaml
 
 from rlbench.core.errors import ConfigError
 
+_HINTS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space near it with a plain one",
+    "```": "remove the ``` lines",
+}
+
 
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -48,13 +54,18 @@ def read_yaml(path: Path) -> tuple[str, dict[str, Any]]:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        hint = "; indent with spaces, not tabs" if "\t" in "".join(text.splitlines()[line : line + 1]) else ""
-        raise ConfigError(f"{path}, line {line + 1}: {error.problem}{hint}") from None
+        raise ConfigError(f"{path}, line {line + 1}: {error.problem}{_hint(text, line)}") from None
     except (OSError, yaml.YAMLError) as error:
         raise ConfigError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
     if not isinstance(content, dict | None):
         raise ConfigError(f"{path} must hold `key: value` lines, with a space after each colon")
     return text, content or {}
+
+
+def _hint(text: str, line: int) -> str:
+    """Name what cannot be seen. YAML often stumbles a line after the cause."""
+    nearby = "\n".join(text.splitlines()[max(line - 1, 0) : line + 1])
+    return next((f"; {hint}" for mark, hint in _HINTS.items() if mark in nearby), "")
 
 
 def to_yaml(settings: dict[str, Any]) -> str:

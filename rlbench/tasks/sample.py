@@ -59,7 +59,11 @@ class Sample(Task):
         with _Tables(run) as tables:
             for batch in run.problem.episodes(policy, run.seed("episodes"), limit, Detail(tables=True)):
                 with SIGNALS.held():
-                    tables.append(batch)
+                    try:
+                        tables.append(batch)
+                    except OSError:
+                        tally = Tally()  # the files are discarded, so no result may count their episodes
+                        raise
                     tally.add(batch)
                 run.report.advance(tally.episodes)
         return tally.result(run.solved.get("policy"))

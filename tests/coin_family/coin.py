@@ -103,6 +103,7 @@ def swallow_ctrl_c():
 
 TROUBLE = {
     "orphan": leave_a_child_and_die,
+    "wander": lambda: os.chdir("env"),
     "swallow": swallow_ctrl_c,
     "hang_up": lambda: signal.raise_signal(signal.SIGHUP),
     "scribble": lambda: Path("run/notes.csv").exists() or Path("run/notes.csv").write_text(str(time.time())),

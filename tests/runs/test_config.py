@@ -147,6 +147,8 @@ def test_a_file_as_people_save_it_means_the_same(settings, coin, text, line):
         (b"env:\n  edges:\n    0: [1]\n    0: [2]\n", "line 4: the key 0 is given twice"),
         (b"env:\n\tp: 1\n", "spaces, not tabs"),
         (b"# nothing yet\n", "holds no settings"),
+        ("seed: 1\nenv:\xa0coin\nplot: false\n".encode(), "no-break space"),
+        (b"```yaml\nenv: coin\n```\n", "remove the ``` lines"),
         (b"env:coin\n", "a space after each colon"),
         ("env: é".encode("latin-1"), "UTF-8"),
         (b"defaults:\n  - override /env: coim\n", "did you mean coin?"),
@@ -183,6 +185,27 @@ def test_a_module_that_an_installed_one_would_hide_is_reported(cli, coin):
     (coin / "queue.py").write_text("class Queue: ...")
 
     assert "queue.py is hidden by" in cli("env=coin policy=python policy.target=queue.Queue").err
+
+
+def test_foreign_files_in_the_users_folders_are_in_nobodys_way(cli, coin):
+    (coin / "env" / "environment.yml").write_text("name: conda\n")
+    (coin / "solver" / "list.yaml").write_text("- a\n")
+
+    assert [cli(line).code for line in ("--list", "env=coin --help", "env=environment --help")] == [0, 0, 0]
+    assert "choose from guess" in cli("env=coin solver=oracle").err
+
+
+def test_an_environments_file_is_not_a_whole_run(cli, coin):
+    (coin / "env" / "mine.yaml").write_text("defaults: [coin, _self_]\n")
+
+    assert "write env=mine" in cli("env/mine.yaml").err
+
+
+def test_a_baseline_on_the_command_line_replaces_the_files(settings, coin):
+    (coin / "study.yaml").write_text("defaults: [override /env: coin, override /policy@baseline: uniform]")
+
+    assert settings("study.yaml")["baseline"] == {"_name_": "uniform"}
+    assert settings("study.yaml baseline=guess")["baseline"]["_target_"] == "coin.Guess"
 
 
 def test_a_dry_report_writes_nothing(cli, coin):

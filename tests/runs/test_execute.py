@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import rlbench
 from rlbench.core.errors import ConfigError, GateFailed
@@ -199,6 +200,7 @@ def test_a_full_disk_leaves_no_half_file_and_no_ok(shell):
     assert (process.returncode, record("run")["status"]) == (1, "failed")
     assert "Traceback" not in err
     assert not [name for name in snapshot("run") if "trajectories" in name]
+    assert "episodes,0," in Path("run/results.csv").read_text()
 
 
 def test_a_file_that_the_user_saves_during_a_run_is_not_the_runs(cli):
@@ -291,3 +293,44 @@ def test_text_that_the_terminal_cannot_show_does_not_fail_a_run(shell):
 
     assert process.communicate()[0].endswith("Saved in \\xe9\n")
     assert process.returncode == 0
+
+
+def test_a_file_that_restates_a_default_outranks_the_saved_run(cli):
+    Path("study.yaml").write_text("defaults: [override /env: left_right]\nenv: {mu0: [1, 0, 0]}\n")
+    cli("env=left_right env.mu0=[0,1,0] solver.max_iter=1 plot=false out=solved")
+
+    outcome = cli("study.yaml task=sample policy=saved policy.run=solved --dry-run")
+
+    assert yaml.safe_load(outcome.out)["env"]["mu0"] == [1, 0, 0]
+
+
+def test_a_baseline_made_with_other_settings_is_told(cli):
+    for p in (0.25, 0.75):
+        cli(f"{QUICK} env.p={p} out=p{p}")
+
+    outcome = cli("policy=saved policy.run=p0.25 baseline=saved baseline.run=p0.75 task.episode_limit=8 plot=false")
+
+    assert "env.p is 0.25, and the policy of p0.75 was made with 0.75" in outcome.out
+
+
+def test_code_that_changes_directory_leaves_the_results_where_they_belong(cli, coin):
+    assert cli(f"{QUICK} solver.trouble=wander out=run").code == 0
+    assert (Path.cwd(), record("run")["status"]) == (coin, "ok")
+
+
+def test_a_module_on_pythonpath_is_imported_anew_too(monkeypatch, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("code")
+    Path("coin.py").rename(elsewhere / "coin.py")
+    monkeypatch.setenv("PYTHONPATH", str(elsewhere))
+    monkeypatch.syspath_prepend(elsewhere)
+
+    assert [rlbench.run(QUICK.split()).metrics["jobs_seen"].value for _ in range(2)] == [1, 1]
+
+
+def test_load_warns_of_runs_that_were_made_from_different_data(cli):
+    for seed in (0, 1):
+        Path("bonus.txt").write_text(str(seed))
+        cli(f"{QUICK} env.path=bonus.txt seed={seed} out=runs/{seed}")
+
+    with pytest.warns(UserWarning, match=r"different versions of \S+bonus.txt$"):
+        rlbench.load("runs")
