@@ -30,7 +30,9 @@ def run_sweep(sweep: Sweep, may_fork: bool) -> Path:
         raise ConfigError("out must be the same for every job; each job gets a folder of its own inside it")
     if any("'__main__." in repr(job.config) for job in sweep.jobs):
         raise ConfigError("other processes run these jobs and cannot import from __main__; move the target to a module")
+    threads_before = _native_threads()
     entries = check(sweep)
+    may_fork &= _native_threads() <= threads_before  # OpenMP, CUDA and JAX do not survive a fork once they have started
     home = Path(entries[0].plan.config["out"] or new_folder("sweep" if sweep.multirun else entries[0].plan.label))
     jobs = _claim_sweep(home, entries) if sweep.multirun else _claim_run(home, entries[0])
     due = [folder for folder, entry in jobs.items() if not entry.plan.is_done_in(StoredRun(folder))]
@@ -54,6 +56,10 @@ def run_sweep(sweep: Sweep, may_fork: bool) -> Path:
         _require_success(jobs, outcomes)
     _require_gates(jobs)
     return home
+
+
+def _native_threads() -> set[Path]:
+    return set(Path("/proc/self/task").glob("*"))
 
 
 def _claim_sweep(home: Path, entries: list[Entry]) -> dict[Path, Entry]:

@@ -48,7 +48,8 @@ def use_cores(cores: int) -> None:
     """Keep compiled parallel loops to this worker's share of the cores."""
     cores = min(cores, int(os.environ.get("NUMBA_NUM_THREADS") or cores))
     if numba := sys.modules.get("numba"):
-        numba.config.NUMBA_NUM_THREADS = cores
+        # Imported before the fork, so it has read the variable already.
+        numba.config.NUMBA_NUM_THREADS = numba.np.ufunc.parallel.NUM_THREADS = cores
     os.environ["NUMBA_NUM_THREADS"] = str(cores)
 
 

@@ -201,3 +201,24 @@ def test_a_glob_sweeps_over_the_runs_of_another_sweep(cli):
 
     assert cli("-m task=sample policy=saved policy.run=glob(solved/*) plot=false out=sweep").code == 0
     assert rlbench.load("sweep").query("metric == 'sample_reward'").value.tolist() == [0, 3]
+
+
+def test_code_that_starts_threads_as_it_is_checked_still_has_them_in_a_worker(shell):
+    pool = (
+        "from concurrent.futures import ThreadPoolExecutor\nPOOL = ThreadPoolExecutor(1)\nPOOL.submit(int).result()\n"
+    )
+    Path("runtime.py").write_text(pool)
+    uses_pool = "RUNTIME = __import__('runtime')\nTROUBLE[None] = lambda: RUNTIME.POOL.submit(int).result(60)\n"
+    Path("coin.py").write_text(Path("coin.py").read_text() + uses_pool)
+
+    assert finish(shell(f"{SWEEP} out=sweep"))[0] == 0
+
+
+def test_a_worker_keeps_parallel_kernels_to_its_share_of_the_cores(shell):
+    tells = "import numba\nTROUBLE[None] = lambda: print(numba.get_num_threads(), os.environ['OMP_NUM_THREADS'])\n"
+    Path("coin.py").write_text(Path("coin.py").read_text() + tells)
+    line = f"{SWEEP} seed=0,1 launcher.workers=2 launcher.cores=2 out=sweep"
+
+    finish(shell(line, env=os.environ | {"NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}))
+
+    assert [log.read_text().splitlines()[-1] for log in Path("sweep").glob("*/log.txt")] == ["1 1"] * 2
