@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -24,12 +25,12 @@ class Step(tuple[Any, Any, float, bool, bool, Mapping[str, Any]]):
 
     next_observation: Any = None
 
-    obs = observation = state = property(lambda self: self[0])
-    action = property(lambda self: self[1])
-    reward = property(lambda self: self[2])
-    terminated = property(lambda self: self[3])
-    truncated = property(lambda self: self[4])
-    info = property(lambda self: self[5])
+    obs = observation = state = property(itemgetter(0))
+    action = property(itemgetter(1))
+    reward = property(itemgetter(2))
+    terminated = property(itemgetter(3))
+    truncated = property(itemgetter(4))
+    info = property(itemgetter(5))
 
 
 @dataclass(frozen=True)
