@@ -162,7 +162,10 @@ class Asymptotic(Normal):
         scale = 2 * (n * rho + 1) / (n * n * rho) * np.log(np.sqrt(n * rho + 1) / kappa)
         radius = np.sqrt(scale * moments.variance * n / np.maximum(n - 1, 1))
         # Equal samples say nothing of how far away a rare one may lie, so they earn no interval of width zero.
-        return np.where(is_constant(moments) & (n < CONSTANT_UNTIL), np.inf, radius)
+        withheld = is_constant(moments) & (n < CONSTANT_UNTIL)
+        if self.target.thresholds:  # a gate must not pass on too few samples, however the run ends
+            withheld |= n < (self.target.min_samples or self.min_samples)
+        return np.where(withheld, np.inf, radius)
 
 
 class AdjustedNormal(Method):

@@ -17,7 +17,7 @@ from rlbench.core.types import BoolArray, FloatArray, IntArray
 from rlbench.evaluation.actors import Actor
 from rlbench.evaluation.batches import snapshot
 from rlbench.evaluation.sources import Source
-from rlbench.evaluation.trajectories import Tick, Trajectory
+from rlbench.evaluation.trajectories import Tick, Trajectories
 
 STEP_LIMIT = 100_000  # an episode that is still running after so many steps is taken never to end
 HEARTBEAT_SECONDS = 0.2
@@ -149,7 +149,7 @@ class Lane:
         columns = [ids, self.now - began, rewards[ended], terminated[ended], truncated[ended], self.total[ended]]
         columns += [total[ended] for _, total, _ in self.discounted]
         if self.recording:
-            columns.append(self._trajectories(ended, began))
+            columns.append(self._recordings(ended, began))
         self.finished.append(tuple(columns))
 
         self.ids[ended] = next_ids = self._next_ids(len(ended))
@@ -175,10 +175,9 @@ class Lane:
             discount[slots] = 1.0
         self.actor.begin(slots, self.ids[slots])
 
-    def _trajectories(self, ended: IntArray, began: IntArray) -> np.ndarray:
+    def _recordings(self, ended: IntArray, began: IntArray) -> np.ndarray:
         places = zip(ended.tolist(), (began - self.ticks_dropped).tolist(), strict=True)
-        made = (Trajectory(self.source, self.ticks[start:], slot) for slot, start in places)
-        return np.fromiter(made, object, len(ended))
+        return np.fromiter(((self.source, self.ticks[start:], slot) for slot, start in places), object, len(ended))
 
 
 def _size(batch: Any) -> int:
@@ -278,7 +277,7 @@ class _Queue:
             self.waiting, self.next_id = [tuple(column[later] for column in columns)], oldest_running
         ids, lengths, final_rewards, terminated, truncated, *rest = ready
         returns = dict(zip(self.gammas, rest, strict=False))
-        trajectories = rest[-1].tolist() if self.recording else None
+        trajectories = Trajectories(rest[-1].tolist()) if self.recording else None
         return Episodes(ids, lengths, returns, final_rewards, terminated, truncated, trajectories=trajectories)
 
 

@@ -104,8 +104,8 @@ def has_statistics(wrapper: Any) -> bool:
 
 
 @contextlib.contextmanager
-def frozen(envs: Sequence[Any]) -> Iterator[None]:
-    """Stop normalising wrappers from learning, and warn of those that have nothing to freeze or are out of reach."""
+def frozen(envs: Sequence[Any]) -> Iterator[bool]:
+    """Stop normalising wrappers from learning; give False if some have nothing to freeze or are out of reach."""
     learners = [wrapper for env in envs for wrapper in learning_wrappers(env)]
     trained = [wrapper for wrapper in learners if has_statistics(wrapper)]
     loose = {type(wrapper).__name__ for wrapper in learners if not has_statistics(wrapper)}
@@ -114,14 +114,14 @@ def frozen(envs: Sequence[Any]) -> Iterator[None]:
         warnings.warn(
             f"{' and '.join(sorted(loose))} keeps learning during the evaluation, so episodes are not independent and "
             "the intervals lose their guarantee; load the statistics from training and set update_running_mean=False",
-            stacklevel=4,
+            stacklevel=5,
         )
     if any(getattr(layer, "norm_reward", False) for env in envs for layer in layers(env)):
-        warnings.warn("VecNormalize rescales the rewards being measured; set norm_reward=False", stacklevel=4)
+        warnings.warn("VecNormalize rescales the rewards being measured; set norm_reward=False", stacklevel=5)
     for wrapper in trained:
         setattr(wrapper, _switch(wrapper), False)
     try:
-        yield
+        yield not loose
     finally:
         for wrapper in trained:
             setattr(wrapper, _switch(wrapper), True)

@@ -177,7 +177,10 @@ class Evaluator:
         detail = replace(run.detail, trajectories=True) if saving else run.detail
         step_limit = max(self.step_limit, int(bounds.longest) if bounds.longest < float("inf") else 0)
         streams = _streams(teams, detail, episode_limit, seed, step_limit)
-        with frozen(envs), self._screen():
+        with frozen(envs) as independent, self._screen():
+            if not independent:
+                for row in run.rows:
+                    row.void_guarantee()
             try:
                 run.feed(
                     _saved(streams[0], saving, run) if saving else streams[0],

@@ -21,6 +21,8 @@ from rlbench.evaluation.target import UNBOUNDED, Target
 
 _WATCH_GROWTH = 1.15
 _FIRST_WATCH = 10
+# Without bounds, only many episodes reveal a rare loss. After 100, a loss in 1% of them slipped past 40% of gates.
+_FIRST_UNBOUNDED_CLEARANCE = 3000
 _DOUBT_AFTER = 10_000  # episodes after which a mean that may be 0 is worth a warning
 
 
@@ -44,6 +46,8 @@ class Evaluation:
         reward_bounds, length_bounds, return_bounds: See `Ranges`.
         paired: Whether a baseline's episodes come too, which adds the rows <name>/baseline and <name>/difference.
         margins: By property name, a threshold to test its difference against.
+        clear: A `Clearance`, if the run is a gate.
+        prefix: What precedes the name of a setting where the user gives it, for messages.
     """
 
     @checked
@@ -63,6 +67,7 @@ class Evaluation:
         paired: bool = False,
         margins: Mapping[str, float] | None = None,
         clear: Any = None,
+        prefix: str = "",
     ) -> None:
         self.properties: list[Property] = list(dict.fromkeys(properties))
         if not self.properties:
@@ -70,7 +75,7 @@ class Evaluation:
         self.episode_limit, self.time_limit = episode_limit, time_limit
         self.total_episodes = 0
         self.stop_reason: str | None = None
-        self._first_check, self._check_every = first_check, check_every
+        self._first_check, self._check_every, self._prefix = first_check, check_every, prefix
         self._started: float | None = None
         self._ended: float | None = None
         self._baselines = [prop.renamed(f"{prop.name}/baseline") for prop in self.properties] if paired else []
@@ -115,7 +120,11 @@ class Evaluation:
             kappa = target.kappa if joint_kappa is None else joint_kappa / (len(self.rows) + len(tests))
             fixed = not timed and not self._awaited
             row.restart(replace(target, kappa=kappa, episode_limit=self.episode_limit, timed=timed, fixed=fixed))
-        if clear is not None and self._aiming[0].guarantee not in ("anytime", "asymptotic"):
+        if clear is None or gated.guarantee == "anytime":
+            return
+        if gated.guarantee == "asymptotic":
+            self._first_check = max(self._first_check, targets[gated].min_samples or _FIRST_UNBOUNDED_CLEARANCE)
+        else:
             self._awaited = []  # stopping as soon as such an interval looks good would void it
 
     @property
@@ -259,28 +268,36 @@ class Evaluation:
         self.stop_reason, self._ended = reason, time.monotonic()
         by_count = reason == "converged" and all(row.guarantee == "fixed_n" for row in self._awaited)
         for row in self.rows:
-            row.finish(reason, by_count or self.total_episodes == self.episode_limit)
+            row.stop_reason = reason
+            if row.guarantee == "fixed_n" and not by_count and self.total_episodes != self.episode_limit:
+                row.void_guarantee()  # the samples or the clock chose the count
 
     @property
     def warnings(self) -> list[str]:
         """What the user should know before any episode is played."""
         return [
             f"{prop.name} has no finite bounds, so its interval is asymptotic and can miss a rare large value; "
-            "give its bounds for a guarantee."
+            f"for a guarantee give {self._prefix and f'{self._prefix}properties.{prop.name}.'}bounds, "
+            "or binomial if it is 0 or 1."
             for prop in self.properties
-            if prop.guarantee == "asymptotic"
+            if prop.guarantee == "asymptotic" and not math.isfinite(prop.bounds[1] - prop.bounds[0])
         ]
 
     def notes(self) -> list[str]:
         """What the user should know of the results."""
         notes, n = [], self.total_episodes
         short = [row.name for row in self._aiming if not row.converged()]
+        ended = f"{self._prefix}{self.stop_reason} ended the run"
         if n == 0 and self.stop_reason == "time_limit":
-            notes.append("The time_limit ended the run before its first episode had finished, so nothing is estimated.")
+            notes.append(f"{ended} before its first episode had finished, so nothing is estimated.")
         elif short and self.stop_reason in ("episode_limit", "time_limit"):
             aim = "cleared its threshold" if self._gated else "converged"
-            notes.append(f"The {self.stop_reason} ended the run after {n:,} episodes, before {', '.join(short)} {aim}.")
+            notes.append(f"{ended} after {n:,} episodes, before {', '.join(short)} {aim}.")
             notes += self._doubts()
+        if self._gated and (gated := self._aiming[0]).guarantee in ("asymptotic", "approximate"):
+            notes.append(
+                f"The interval of {gated.name} is {gated.guarantee}, so this gate has no guaranteed error rate."
+            )
         if n and (kappas := [row.kappa for row in self.rows if row.guarantee == "asymptotic"]):
             rarest = unseen_probability(n, min(kappas))
             notes.append(f"An outcome with a probability of up to {rarest:.2g} may be absent from {n:,} episodes.")

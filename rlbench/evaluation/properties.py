@@ -124,9 +124,8 @@ class Property:
 
     @property
     def guarantee(self) -> str:
-        """What the interval promises. One made for a fixed count promises less if the samples chose the count."""
-        promised = self._method.guarantee
-        return "approximate" if promised == "fixed_n" and not self._count_was_planned else promised
+        """What the interval promises, given how its samples came about."""
+        return "approximate" if self._voided else self._method.guarantee
 
     @property
     def st_method(self) -> Method:
@@ -217,12 +216,13 @@ class Property:
 
     def restart(self, target: Target) -> None:
         """Forget all samples and choose the method for this target."""
-        self._target, self.stop_reason, self._count_was_planned = target, None, True
+        self._target, self.stop_reason, self._voided = target, None, False
         self._singles = []
         self._method = self._new_method(None)
 
-    def finish(self, reason: str, count_was_planned: bool) -> None:
-        self.stop_reason, self._count_was_planned = reason, count_was_planned
+    def void_guarantee(self) -> None:
+        """The run has broken an assumption of the method."""
+        self._voided = True
 
     def renamed(self, name: str) -> Self:
         twin = copy.copy(self)
@@ -376,11 +376,9 @@ def _as_numbers(samples: FloatArray | list[Any]) -> tuple[FloatArray, str | None
         # An array or tensor of one element counts as its number.
         number = sample.item() if type(sample) is not float and _is_single(sample) else sample
         if not isinstance(number, float | numbers.Real):
-            return np.array(
-                values, dtype=np.float64
-            ), f"{sample!r:.60}, which is not a number; return one for each episode"
+            return np.array(values, float), f"{sample!r:.60}, which is not a number; return one for each episode"
         values.append(number)
-    return np.array(values, dtype=np.float64), None
+    return np.array(values, float), None
 
 
 def _is_single(sample: Any) -> bool:

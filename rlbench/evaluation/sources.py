@@ -65,12 +65,17 @@ class Copies(Source):
     seedable = True
 
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]]) -> None:
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise ConfigError("the copies are one and the same environment; make a new one for each")
         # The standard wrappers take a sixth of a cheap step, so only the first copy keeps them, for their checks.
         self.envs, self.limits = zip((envs[0], math.inf), *map(_peeled, envs[1:]), strict=True)
         self.n = len(envs)
         self.observation_space, self.action_space = envs[0].observation_space, envs[0].action_space
         # Gymnasium's own environments check a Python integer much faster. Others may count on NumPy's.
-        self.plain_integers = isinstance(self.action_space, gymnasium.spaces.Discrete) and all(map(_is_stock, envs))
+        discrete = isinstance(self.action_space, gymnasium.spaces.Discrete)
+        self.plain_integers = discrete and all(map(_is_stock, envs))
+        # Users' environments seldom check an action, and would take a wrong one for some other.
+        self.choices = _choices(self.action_space) if discrete and not self.plain_integers else None
 
     def reset(self, seeds: Seeds, wanted: int) -> None:
         self.steppers: list[Any] = [env.step for env in self.envs]
@@ -93,6 +98,8 @@ class Copies(Source):
             actions = actions.tolist()
         elif type(actions) is not np.ndarray:
             actions = [row(self.action_space, actions, slot) for slot in range(self.n)]
+        elif self.choices and (min(chosen := actions.tolist()) not in self.choices or max(chosen) not in self.choices):
+            raise ValueError(f"an action is not in {self.action_space}")
         steps = [step(action) for step, action in zip(self.steppers, actions, strict=True)]
         observations, rewards, terminated, truncated, infos = zip(*steps, strict=True)
         self.observations, self.infos, self.batch = list(observations), list(infos), None
@@ -128,6 +135,10 @@ def _peeled(env: Any) -> tuple[gymnasium.Env[Any, Any], float]:
         return env, math.inf
     inner, limit = _peeled(env.env)
     return inner, min(limit, env._max_episode_steps) if type(env) is TimeLimit else limit
+
+
+def _choices(space: Any) -> range:
+    return range(int(space.start), int(space.start + space.n))
 
 
 def _is_stock(env: Any) -> bool:
@@ -251,6 +262,8 @@ def as_source(env: Any, seed: int | None = None) -> Source:
     if isinstance(env, gymnasium.Env):
         return Copies([env])
     if type(env) in (SyncVectorEnv, baselines_class("DummyVecEnv")):
+        if any(seed is not None for seed in getattr(env, "_seeds", ())):
+            env.reset()  # `VecEnv.seed` takes effect only then
         return Copies(env.envs)
     if isinstance(env, VectorEnv):
         return Vector(env, seedable=seed is not None and type(env) is AsyncVectorEnv, seed=seed)

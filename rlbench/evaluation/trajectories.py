@@ -1,6 +1,8 @@
 """Trajectories that share the batches of the steps they were played in, and build a `Step` only when it is read."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rlbench.core.episodes import Step
@@ -66,3 +68,13 @@ class Trajectory(Sequence[Step]):
         for step, observation in zip(steps, [*seen[1:], reached], strict=True):
             step.next_observation = observation
         return steps
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """Makes each trajectory as it is read. A whole batch of built steps would keep the garbage collector busy."""
+
+    recordings: list[tuple[Source, list[Tick], int]]
+
+    def __iter__(self) -> Iterator[Trajectory]:
+        return itertools.starmap(Trajectory, self.recordings)

@@ -1,6 +1,7 @@
 """Make an environment from the settings of `env=gym`, and explain what is wrong with them."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,9 @@ Wrapper = Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]
 def make_env(id: str, kwargs: dict[str, Any], wrappers: Sequence[Wrapper]) -> gymnasium.Env[Any, Any]:
     module, _, name = id.rpartition(":")
     if module:
-        import_object(f"{module}.__name__", "env.id")  # finds a module in the working directory
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Overriding environment")  # each job imports the module anew
+            import_object(f"{module}.__name__", "env.id")  # finds a module in the working directory
     try:
         env = gymnasium.make(id, **kwargs)
     except gymnasium.error.UnregisteredEnv:

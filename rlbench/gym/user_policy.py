@@ -154,9 +154,27 @@ def _convention(
         except Exception as error:
             errors.append(error)
         else:
-            return call, len(answers) > 1 or global_states() != before
+            random = len(answers) > 1 or global_states() != before
+            mistaken = call.batched and not random and _mixes_rows(call, observations, starts[0][1])
+            return calls[1] if mistaken else call, random
     # It works in neither way, so let the run meet the more telling failure and record it.
     return calls[isinstance(errors[0], ConfigError) and not isinstance(errors[1], ConfigError)], True
+
+
+def _mixes_rows(call: Call, observations: Sequence[Any], info: Any) -> bool:
+    """Whether a function of one observation, such as `x / norm(x)`, only happens to accept a batch."""
+
+    def first_action(way: Call, given: Sequence[Any]) -> Any:
+        actions = way.many(snapshot(given), None, True, rng=generator(0), info=info)[0]
+        return gymnasium.spaces.flatten(call.action_space, row(call.action_space, actions, 0))
+
+    try:
+        # A function of batches gives a row the same action in any company.
+        in_company = [first_action(call, given) for given in (observations, observations[:1])]
+        first_action(replace(call, batched=False), observations[:1])
+        return not np.allclose(in_company[0], in_company[1], rtol=1e-3, atol=1e-5)
+    except Exception:
+        return False
 
 
 def _listed(batch: Any) -> Any:

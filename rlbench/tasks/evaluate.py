@@ -107,6 +107,7 @@ class Evaluate(Task):
             paired=paired,
             margins=margins,
             clear=Clearance(gate.metric, gate.below, gate.above) if gate and gate.metric in rows else None,
+            prefix="task.",
         )
 
     def _entries(self, run: Run) -> dict[str, dict[str, Any]]:

@@ -312,11 +312,32 @@ def test_the_half_cheetah_example_runs_given_true_bounds(workdir):
     def still(observations, hidden, starts, deterministic):
         return np.zeros((len(observations), 6)), hidden
 
-    with pytest.warns(UserWarning, match="keeps learning"):
+    with pytest.warns(UserWarning, match="keeps learning") as caught:
         evaluate(envs, [total, crash], still, workdir, episode_limit=20, time_limit=60, deterministic=True)
     envs[0].close()
-    assert list(jsons_to_df(workdir)["guarantee"]) == ["anytime", "approximate"]
+    assert __file__ in [warning.filename for warning in caught]
+    assert set(jsons_to_df(workdir).guarantee) == {"approximate"}  # its episodes are not independent
     assert total.num_episodes == 20 and abs(total.mean) < 5 and crash.mean == 0
+
+
+@pytest.mark.parametrize("action", [-1, 100])
+def test_an_action_outside_the_space_is_refused_where_the_environment_would_take_it(action):
+    with pytest.raises(ValueError, match=rf"action {action}, which is not in Discrete\(100\)"):
+        evaluate(vector("sync"), [fixed("total_reward")], lambda _: [0, action, 99], episode_limit=5)
+
+
+def test_one_environment_in_every_slot_is_refused():
+    env = Countdown()
+    with pytest.raises(ValueError, match="one and the same"):
+        Evaluator(SyncVectorEnv([lambda: env] * 2), None)
+
+
+def test_a_seed_given_to_a_dummy_vec_env_fixes_the_episodes():
+    def lengths():
+        evaluate(vector("sb3"), [recorder(seen := [])], zeros, episode_limit=30)
+        return list(map(len, seen))
+
+    assert lengths() == lengths()
 
 
 class Coins(gym.vector.VectorEnv):

@@ -223,6 +223,28 @@ def test_a_gate_never_stops_early_on_an_interval_that_peeking_would_void():
     assert evaluation.converged
 
 
+def unbounded_gate(rewards, above, **limits):
+    prop = reward(bounds=None)
+    evaluation = Evaluation([prop], clear=Clearance(prop.name, above=above), **limits)
+    evaluation.feed(batches(rewards))
+    return prop.get_interval()[1][0] > above, evaluation
+
+
+def test_a_gate_without_bounds_waits_long_enough_to_meet_a_rare_loss():
+    rng = np.random.default_rng(0)
+    streams = rng.normal(size=(60, 4000)) - 100 * (rng.random((60, 4000)) < 0.01)  # the mean is -1
+
+    assert sum(unbounded_gate(rewards, -0.9, episode_limit=4000)[0] for rewards in streams) <= 3
+
+
+@pytest.mark.parametrize(("limit", "passes"), [(99, False), (100, True)])
+def test_a_gate_without_bounds_never_passes_on_a_handful_and_owns_up_to_its_risk(limit, passes):
+    passed, evaluation = unbounded_gate(REWARDS, -5, episode_limit=limit)
+
+    assert passed == evaluation.converged == passes
+    assert any("no guaranteed error rate" in note for note in evaluation.notes())
+
+
 def test_auto_epsilon_asks_the_same_at_any_scale():
     def run(scale):
         Evaluation([prop := reward("auto", bounds=(0, scale))]).feed(batches(np.tile(REWARDS, 3) * scale))

@@ -176,3 +176,10 @@ def test_an_environment_that_draws_from_the_global_generator_is_still_reproducib
 def test_short_episodes_earn_a_higher_default_limit():
     short, long = (GymProblem(name, max_episode_steps=10**6) for name in ("FrozenLake-v1", "CliffWalking-v1"))
     assert (short.episode_limit, long.episode_limit) == (100_000, 1000)
+
+
+@pytest.mark.filterwarnings("error:.*Overriding environment")
+def test_a_module_that_registers_an_environment_can_serve_one_run_after_another(module, table):
+    module("gym.register('Again-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\ndef left(observation): return 0")
+    settings = f"env.id=mine:Again-v0 {SAMPLE} policy=python policy.target=mine.left"
+    assert table(settings).equals(table(settings))

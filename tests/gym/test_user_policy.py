@@ -58,6 +58,9 @@ POLICIES = """
     def out_of_range(observations):
         return np.full(len(observations), 2)
 
+    def heading(observation):
+        return observation[..., :1] / np.linalg.norm(observation)
+
     def wordy(observations):
         return "left"
 """
@@ -73,6 +76,12 @@ def policies(module):
 def test_a_policy_may_take_a_batch_or_one_observation(table, target):
     steps = table(f"{SAMPLE}{target} env.num_envs=4")  # as many copies as an observation has numbers
     assert list(steps.action) == list(steps.observation_2 > 0)
+
+
+def test_a_function_of_one_observation_is_not_given_a_batch_that_it_happens_to_accept(table):
+    steps = table(f"{SAMPLE.replace('CartPole', 'Pendulum')}heading env.max_episode_steps=3")
+    norm = (steps.filter(regex="^observation") ** 2).sum(axis=1) ** 0.5
+    assert list(steps.action_0) == pytest.approx(list(steps.observation_0 / norm), abs=1e-5)
 
 
 @pytest.mark.parametrize("target", ["recurrent", "Remembers"])

@@ -203,7 +203,7 @@ def test_a_limit_that_comes_first_is_reported_and_can_be_gated(evaluate):
     outcome = evaluate("task.episode_limit=120 require.metric=converged require.above=0.5", code=3)
 
     assert (outcome.rows["value"]["n"], outcome.rows["converged"]["value"]) == (120, 0)
-    assert "episode_limit ended the run" in outcome.out + outcome.err
+    assert "task.episode_limit ended the run" in outcome.out + outcome.err
 
 
 def test_without_epsilon_all_episodes_are_played(evaluate):
