@@ -6,8 +6,8 @@ come from the synthetic environment (delta 1, T = 10, uniform logging).
 - Workflow: from a table of 500 individuals to a fair policy with its value and unfairness. PyCFRL follows its
   documented workflow for that one policy, without intervals. rlbench runs task=evaluate with its defaults, which adds
   three baselines and a bootstrap. Both policies are then measured in the true environment, on the same noise.
-- PyCFRL's workflow takes minutes, so without --full it trains for a tenth of its default epochs. Its time at the
-  defaults is then an estimate, on the line through that run and one with a fiftieth of the epochs, and is marked so.
+- PyCFRL's workflow takes minutes, so without --full it runs a tenth of its default epochs and of its iterations of
+  FQI and FQE. Its time at the defaults is then an estimate, ten times that training plus the rest, and is marked so.
 - Network: both fit the default `SimulatedEnvironment`, for 200 epochs, or with --full the default 1,000.
   The errors are against the true means, on new individuals.
 """
@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.harness import RLBENCH, command_seconds, peer_python, print_table, run_worker
 
-SHARE, SMALL_SHARE = 0.1, 0.02
+SHARE = 0.1
 
 
 def write_tables(folder):
@@ -29,11 +29,9 @@ def write_tables(folder):
 
 
 def main(folder, full):
-    def peer(job, scale):
-        return run_worker(peer_python("pycfrl"), "counterfactual_worker", "pycfrl", job, folder, scale)
-
     def both(job, scale):
-        return peer(job, scale), run_worker(sys.executable, "counterfactual_worker", "rlbench", job, folder, scale)
+        pythons = {"pycfrl": peer_python("pycfrl"), "rlbench": sys.executable}
+        return [run_worker(pythons[side], "counterfactual_worker", side, job, folder, scale) for side in pythons]
 
     def row(name, theirs, ours, target=""):
         return name, theirs, ours, theirs / ours, target
@@ -46,11 +44,9 @@ def main(folder, full):
     command = command_seconds([RLBENCH, *table, f"out={folder / 'command'}"], 2)
 
     def timings():
-        seconds, mark = theirs, ""
+        seconds, mark = policies[0]["at_defaults"], "" if full else " (PyCFRL estimated)"
         if not full:
-            yield row("table workflow, PyCFRL at a tenth of its epochs", theirs, ours)
-            slope = (theirs - peer("workflow", SMALL_SHARE)["seconds"]) / (SHARE - SMALL_SHARE)
-            seconds, mark = theirs + slope * (1 - SHARE), " (PyCFRL estimated)"
+            yield row("table workflow, PyCFRL at a tenth of its training", theirs, ours)
         yield row(f"table workflow, defaults{mark}", seconds, ours, 100)
         yield row(f"the same, with rlbench as a whole command{mark}", seconds, command, 100)
         yield row(f"`nn` simulator, {epochs:,} epochs", *(side["seconds"] for side in networks), 6)

@@ -97,7 +97,10 @@ def true_quality(side, policy):
 
 
 def peer_workflow(folder, share):
-    """PyCFRL's documented workflow for the fair policy alone, with `share` of its default epochs."""
+    """PyCFRL's documented workflow for the fair policy alone, with `share` of its default epochs and iterations.
+
+    Returns the seconds spent, those that the defaults would take at the same pace, and the policy.
+    """
     import torch
     from pycfrl import agents, environment, evaluation, preprocessor
 
@@ -106,16 +109,18 @@ def peer_workflow(folder, share):
     start = time.process_time()
     data = read("pycfrl", folder / "trial.csv")
     train, test = [array[:400] for array in data], [array[400:] for array in data]
-    long, short = round(1000 * share), round(500 * share)
-    cleaner = preprocessor.SequentialPreprocessor(LEVELS, 2, cross_folds=5, epochs=long)
+    training = time.process_time()
+    cleaner = preprocessor.SequentialPreprocessor(LEVELS, 2, cross_folds=5, epochs=round(1000 * share))
     states, rewards = cleaner.train_preprocessor(*train)
-    policy = agents.FQI(2, "nn", preprocessor=cleaner, epochs=short)
-    policy.train(train[0], states, train[2], rewards, max_iter=100, preprocess=False)
-    judge = environment.SimulatedEnvironment(2, epochs=long)
+    policy = agents.FQI(2, "nn", preprocessor=cleaner)
+    policy.train(train[0], states, train[2], rewards, max_iter=round(100 * share), preprocess=False)
+    judge = environment.SimulatedEnvironment(2, epochs=round(1000 * share))
     judge.fit(*data)
-    evaluation.evaluate_reward_through_fqe(*test, policy, "nn", epochs=short)
+    evaluation.evaluate_reward_through_fqe(*test, policy, "nn", max_iter=round(200 * share))
+    training = time.process_time() - training
     evaluation.evaluate_fairness_through_model(judge, *test[:3], policy)
-    return time.process_time() - start, policy
+    seconds = time.process_time() - start
+    return seconds, seconds + training * (1 / share - 1), policy
 
 
 def our_workflow(folder):
@@ -124,12 +129,13 @@ def our_workflow(folder):
     from rlbench.counterfactual import load_policy
 
     settings = ["env=counterfactual_data", f"env.path={folder / 'trial.csv'}", "task=evaluate", "plot=false"]
-    return best_seconds(lambda: rlbench.run([*settings, f"out={folder / 'run'}"]), 2), load_policy(folder / "run")
+    seconds = best_seconds(lambda: rlbench.run([*settings, f"out={folder / 'run'}"]), 2)
+    return seconds, seconds, load_policy(folder / "run")
 
 
 def workflow(side, folder, share):
-    seconds, policy = peer_workflow(folder, float(share)) if side == "pycfrl" else our_workflow(folder)
-    return {"seconds": seconds, **true_quality(side, policy)}
+    seconds, whole, policy = peer_workflow(folder, float(share)) if side == "pycfrl" else our_workflow(folder)
+    return {"seconds": seconds, "at_defaults": whole, **true_quality(side, policy)}
 
 
 if __name__ == "__main__":

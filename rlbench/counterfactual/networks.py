@@ -4,15 +4,20 @@ import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.adam import adam
 
 from rlbench.core.devices import torch_device
 from rlbench.core.errors import RunError
 from rlbench.core.memory import require_memory
 from rlbench.core.types import FloatArray
 from rlbench.counterfactual.regression import Basis, Method, Model, Rule, Samples, linear_basis, validation_rows
+
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
+_ADAM |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 def train_networks(method: Method, jobs: Sequence[Samples], rng: np.random.Generator) -> list[Model]:
@@ -74,7 +79,8 @@ def _train(
         for array in (rng.uniform(-1, 1, (len(train), into, out)) / into**0.5, np.zeros((len(train), 1, out)))
     ]
     best = [parameter.clone() for parameter in parameters]
-    optimiser = torch.optim.Adam([p.requires_grad_() for p in parameters], lr=method.learning_rate, fused=True)
+    moments = [[torch.zeros_like(p.requires_grad_()) for p in parameters] for _ in range(2)]
+    steps = [torch.zeros((), device=device) for _ in parameters]
     data, validation = _stack(train, device), None if watched is None else _stack(watched, device)
     batch_size = min(method.batch_size or data.shape[1], data.shape[1])
     losses = np.empty((0, len(train)))
@@ -84,9 +90,9 @@ def _train(
         for inputs, targets, counts in zip(*(c.split(batch_size, 1) for c in shuffled.split(columns, 2)), strict=True):
             predicted = _forward(parameters, inputs)
             slope = (predicted.detach() - targets).mul_(counts)  # of half the summed squared error
-            for parameter, gradient in zip(parameters, torch.autograd.grad(predicted, parameters, slope), strict=True):
-                parameter.grad = gradient
-            optimiser.step()
+            gradients = list(torch.autograd.grad(predicted, parameters, slope))
+            with torch.no_grad():  # torch's Adam as a function, without the class's overhead
+                adam(parameters, gradients, moments[0], moments[1], [], steps, lr=method.learning_rate, **_ADAM)
         if validation is None:
             continue
         with torch.no_grad():
