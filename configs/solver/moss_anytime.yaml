@@ -4,4 +4,4 @@ defaults:
   - _self_
 _target_: rlbench.bandit.MOSSAnytime
 _differs_: [arms, name, seed]
-width: null  # of the range of rewards; null takes the arms', or 1 if they are unbounded
+width: null  # of the range of rewards; null takes the arms', or else their deviation but at least 1

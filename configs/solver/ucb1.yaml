@@ -5,4 +5,4 @@ defaults:
 _target_: rlbench.bandit.UCB1
 _differs_: [arms, name, seed]
 c: 2.0  # larger explores more
-width: null  # of the range of rewards; null takes the arms', or 1 if they are unbounded
+width: null  # of the range of rewards; null takes the arms', or else their deviation but at least 1

@@ -26,7 +26,7 @@ class Arm:
 
     family: str | None = None  # one of `divergences.FAMILIES`
     bounds: tuple[float, float] | None = None
-    variance: float | None = None  # of a Gaussian
+    variance: float | None = None  # of unbounded rewards, whose scale it tells a learner
 
     def __init__(self, dist: Any) -> None:
         if not callable(getattr(dist, "mean", None)) or not hasattr(dist, "rvs"):
@@ -39,7 +39,7 @@ class Arm:
             self.bounds = low, high
             if low in (0, -math.inf):  # a shifted law has left its family
                 self.family = _SCIPY_FAMILIES.get(getattr(getattr(dist, "dist", None), "name", ""))
-            self.variance = float(dist.var()) if self.family == "gaussian" else None
+            self.variance = float(dist.var()) if high - low == math.inf else None
 
     def sample(self, rng: np.random.Generator | None = None) -> float:
         """Draw one reward. An environment passes the arm's own stream as `rng`."""
@@ -91,6 +91,7 @@ class Poisson(Law):
     def __init__(self, mean: NonNegativeFloat) -> None:
         counts = _likely_counts(mean, mean, math.inf)
         super().__init__(_table_row(counts, mean / counts[1:], math.inf), mean, "poisson")
+        self.variance = mean
 
 
 def _likely_counts(mean: float, variance: float, most: float) -> FloatArray:
@@ -124,6 +125,8 @@ class TruncatedGaussian(Law):
 
     @checked
     def __init__(self, loc: float, sigma: PositiveFloat, low: float, high: float) -> None:
+        if not 1e-100 < sigma < 1e100:
+            raise ConfigError(f"sigma must lie between 1e-100 and 1e100, got {sigma}")
         if low >= high:
             raise ConfigError(f"low must be below high, got low={low} and high={high}")
         super().__init__(Row(sampling.TRUNCATED_NORMAL, loc, sigma, low, high), math.nan)
@@ -146,6 +149,7 @@ class Exponential(Law):
     def __init__(self, mean: PositiveFloat, cap: PositiveFloat | None = None) -> None:
         row = Row(sampling.CAPPED_EXPONENTIAL, mean, low=0.0, high=cap or math.inf)
         super().__init__(row, -mean * math.expm1(-row.high / mean), None if cap else "exponential")
+        self.variance = None if cap else mean * mean
 
     def atoms(self) -> Atoms:
         scale, cap = self.row.a, self.row.high

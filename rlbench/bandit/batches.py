@@ -121,7 +121,7 @@ class BatchMAB(StochasticBanditEnv):
     def __init__(self, mab: StochasticBanditEnv, batchsize: Schedule) -> None:
         self.mab, self.round = mab, 0
         self.batchsize = Batches.parse(batchsize, mab.number_arms)
-        super().__init__(mab.rewarddistributions, f"B{mab.name}-batch-{self.batchsize(0)}")
+        super().__init__(mab.plain_arms, f"B{mab.name}-batch-{self.batchsize(0)}")
         self.labels = mab.labels
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

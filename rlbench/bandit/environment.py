@@ -50,6 +50,8 @@ class StochasticBanditEnv(gymnasium.Env[Any, Any]):
         if not self.rewarddistributions:
             raise ConfigError("a bandit needs at least one arm, got none")
         self._means = [_mean_of(arm, index) for index, arm in enumerate(self.rewarddistributions)]
+        if max(self._means) - min(self._means) > 1e100:
+            raise ConfigError(f"means from {min(self._means):g} to {max(self._means):g} overflow regret; rescale them")
         self.name = self.displayname = name
         self.labels = [str(arm) for arm in range(self.number_arms)]  # of the arms, in tables and plots
         self.last = last
@@ -90,6 +92,16 @@ class StochasticBanditEnv(gymnasium.Env[Any, Any]):
         """The arms for compiled code, unless one of them draws in Python."""
         compiled = all(getattr(type(arm), "sample", None) is Law.sample for arm in self.rewarddistributions)
         return Sampler([arm.row for arm in self.rewarddistributions]) if compiled else None
+
+    @property
+    def plain_arms(self) -> list[Any]:
+        """The arms, for code that pulls them itself and so would pass over a subclass's `step`."""
+        if not type(self).step.__module__.startswith(f"{__package__}."):
+            raise ConfigError(
+                f"{type(self).__name__} overrides step(), but rewards and regret come from the arms alone; "
+                "put the change in the arms' sample() and mean"
+            )
+        return self.rewarddistributions
 
     def expected_reward(self, arm: int) -> float:
         """The true mean of an arm, for counting regret and never for a learner."""
@@ -191,7 +203,7 @@ class GymBandit(gymnasium.Env[Any, Any]):
 
     @checked
     def __init__(self, bandit: StochasticBanditEnv, horizon: PositiveInt | None = None) -> None:
-        self.bandit = StochasticBanditEnv(bandit.rewarddistributions, bandit.name)
+        self.bandit = StochasticBanditEnv(bandit.plain_arms, bandit.name)
         self.horizon, self._pulls = horizon, 0
         self.action_space, self.observation_space = self.bandit.action_space, self.bandit.observation_space
 

@@ -1,5 +1,6 @@
 """From logged pulls to an environment, and back from the saved simulator."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from rlbench.bandit import arms
 from rlbench.bandit.environment import StochasticBanditEnv
 from rlbench.bandit.factories import EmpiricalBandit
-from rlbench.bandit.summary import MOST_ARMS_LISTED, mean_metric, spread_columns
+from rlbench.bandit.summary import KAPPA, MOST_ARMS_LISTED, mean_metric, spread_columns
 from rlbench.core.errors import ConfigError
 from rlbench.core.results import Metric, Result
 from rlbench.core.saved import Saved, read_saved, require_fit
@@ -63,11 +64,12 @@ def metric_names(labels: Sequence[str]) -> list[str]:
 def fit(observed: Sequence[arms.Empirical], labels: Sequence[str], independent: bool) -> Result:
     """Save each arm's distinct rewards with their counts, and report its mean.
 
-    A learner that chose the pulls biases the means a little, so only `independent` draws earn an asymptotic interval.
+    A learner that chose the pulls biases the means a little, so only `independent` draws earn a guarantee.
     """
     values, counts = [law.atoms()[0] for law in observed], [law.counts for law in observed]
-    guarantee = "asymptotic" if independent else "approximate"
-    means = [_mean_reward(law, guarantee) for law in observed]
+    bounds = min(law.bounds[0] for law in observed), max(law.bounds[1] for law in observed)
+    means = [_mean_reward(law, bounds) for law in observed]
+    means = means if independent else [replace(mean, guarantee="approximate") for mean in means]
     pulls = [int(each.sum()) for each in counts]
     rows = [Metric(len(labels)), Metric(sum(pulls)), *means]
     arrays = {"values": np.concatenate(values), "counts": np.concatenate(counts)}
@@ -84,11 +86,13 @@ def fit(observed: Sequence[arms.Empirical], labels: Sequence[str], independent: 
     )
 
 
-def _mean_reward(law: arms.Empirical, guarantee: str) -> Metric:
+def _mean_reward(law: arms.Empirical, bounds: tuple[float, float]) -> Metric:
     values, n = law.atoms()[0], int(law.counts.sum())
-    if law.family == "bernoulli":  # Student's interval would be a point for an arm that never paid
+    if law.family == "bernoulli" and bounds == (0, 1):
         from rlbench.evaluation.classical import clopper_pearson
 
-        low, high = clopper_pearson(round(law.mean * n), n, 0.05)
-        return Metric(law.mean, float(low), float(high), n, guarantee)
-    return replace(mean_metric(np.repeat(values, law.counts)), value=law.mean, guarantee=guarantee)
+        ends = clopper_pearson(round(law.mean * n), n, KAPPA)
+        return Metric(law.mean, float(ends[0]), float(ends[1]), n, "fixed_n")
+    # An arm that always paid the same may yet pay what the others did.
+    low, high = bounds if len(values) == 1 and n > 1 else (-math.inf, math.inf)
+    return replace(mean_metric(np.repeat(values, law.counts), low, high), value=law.mean)

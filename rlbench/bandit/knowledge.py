@@ -1,11 +1,13 @@
 """What a learner is told about a bandit before its first pull."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlbench.core.errors import NotApplicable
+from rlbench.bandit.divergences import FAMILIES
+from rlbench.core.errors import ConfigError, NotApplicable, suggest
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,8 @@ class Knowledge:
     n_arms: int
     family: str | None = None
     bounds: tuple[float, float] | None = None
-    variances: tuple[float, ...] | None = None
+    variances: tuple[float, ...] | None = None  # of Gaussian arms, or of those that declare nothing else
+    deviation: float | None = None  # the greatest standard deviation that an arm declares
     optimal_arm: int | None = None  # for the oracle alone
     horizon: int | None = None
 
@@ -24,6 +27,8 @@ class Knowledge:
         families, ranges, variances = (
             [getattr(arm, name, None) for arm in arms] for name in ("family", "bounds", "variance")
         )
+        for name in {str(name) for name in families if name is not None} - FAMILIES.keys():
+            raise ConfigError(f"an arm declares the unknown family {name!r}; {suggest(name, FAMILIES)}")
         family = families[0] if len(set(families)) == 1 else None
         bounds = None
         if all(each is not None for each in ranges):
@@ -31,8 +36,12 @@ class Knowledge:
             bounds = float(min(lows)), float(max(highs))
             if family == "binomial" and len(set(highs)) > 1:
                 family = None
-        known = family == "gaussian" and None not in variances
-        return cls(len(arms), family, bounds, tuple(map(float, variances)) if known else None, optimal_arm)  # type: ignore[arg-type]
+        declared = tuple(
+            float(each) for each in variances if isinstance(each, numbers.Real) and 0 < float(each) < math.inf
+        )
+        told = len(declared) == len(arms) and (family == "gaussian" or (family is None and bounds is None))
+        deviation = math.sqrt(max(declared)) if declared else None
+        return cls(len(arms), family, bounds, declared if told else None, deviation, optimal_arm)
 
     @property
     def bounded(self) -> bool:
@@ -40,8 +49,10 @@ class Knowledge:
 
     @property
     def width(self) -> float:
-        """Of the range of rewards; 1 if they have none."""
-        return (self.bounds[1] - self.bounds[0] if self.bounds and self.bounded else 0.0) or 1.0
+        """Of the range of rewards. Without one, the textbooks' 1, or the noise if that is wider."""
+        if self.bounds and self.bounded:
+            return self.bounds[1] - self.bounds[0] or 1.0
+        return max(self.deviation or 0.0, 1.0)
 
     def range_for(self, learner: str, given: tuple[float, float] | None) -> tuple[float, float]:
         """The range for a learner that needs one. An undeclared range is [0, 1], and each reward is held to it."""
@@ -54,8 +65,8 @@ class Knowledge:
 
     def unsuitable(self, learner: str, need: str) -> NotApplicable:
         low, high = self.bounds or (-math.inf, math.inf)
-        suited = self.family or self.bounded
-        remedy = f"use {'imed, klucb or thompson with its defaults' if suited else 'ucb1, or set family and variance'}"
+        suited = self.family or self.bounded or self.variances
+        remedy = "use imed, klucb or thompson with " + ("its defaults" if suited else "a variance, or ucb1")
         return NotApplicable(
             f"{learner} needs {need}, and these arms pay {self.family + ' ' if self.family else ''}rewards in "
             f"[{low:g}, {high:g}]; {remedy}"

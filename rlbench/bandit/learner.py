@@ -21,6 +21,7 @@ from rlbench.bandit.jit import c_function, formula, inlined
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.core.errors import ConfigError, RunError, suggest
 from rlbench.core.memory import require_memory
+from rlbench.core.search import Space
 from rlbench.core.streams import derive_seed
 from rlbench.core.types import NonNegativeInt, PositiveInt
 from rlbench.core.validation import validate
@@ -63,6 +64,7 @@ class Learner:
 
     STATE: ClassVar[dict[str, type]] = {}
     ARM: ClassVar[dict[str, type]] = {}
+    SPACE: ClassVar[Space] = {}  # what `task=tune` searches
     ROWS_PER_VALUE: ClassVar[int] = 0  # spare rows that each distinct reward of an arm takes
 
     arms: StochasticBanditEnv | PositiveInt | None = None
@@ -187,7 +189,7 @@ class Learner:
         if not (live.low <= reward <= live.high and math.isfinite(reward)):
             raise ConfigError(
                 f"{self.name} takes finite rewards in [{live.low:g}, {live.high:g}], got {reward}; "
-                "give it the family or the bounds of the rewards"
+                "tell it the bounds or the variance of the rewards, in its settings or as attributes of the arms"
             )
         if self.ROWS_PER_VALUE:
             live.make_room(self.ROWS_PER_VALUE)

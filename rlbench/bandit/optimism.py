@@ -1,5 +1,6 @@
 """Learners that pull each arm once and then the arm with the highest index."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.learner import Learner, next_in_turn, wins_tie
 from rlbench.bandit.parametric import ParametricLearner, rescale
 from rlbench.core.errors import ConfigError
+from rlbench.core.search import Range
 from rlbench.core.types import FloatArray, NonNegativeFloat, PositiveFloat, PositiveInt
 
 _ROUNDING = 1e-12  # relative room that a shortcut leaves for the rounding errors of an index
@@ -139,35 +141,33 @@ def ucb_index(mean: float, radius: float, spread: float) -> float:
     return mean + radius * spread
 
 
-class UCB1(GrowingIndexLearner):
-    """mean + width·√(c ln t / N) (Auer, Cesa-Bianchi and Fischer, 2002).
-
-    `width` defaults to that of the rewards' range, or to 1 if they are unbounded.
-    """
+class WidthLearner(GrowingIndexLearner):
+    """Its bonus scales with `width`: by default the rewards' range, or else their deviation but at least 1."""
 
     STATE: ClassVar = {"width": float}
 
-    c: NonNegativeFloat = 2.0
-    width: PositiveFloat | None = None
+    width: PositiveFloat | None = dataclasses.field(default=None, kw_only=True)
 
     def prepare(self, known: Knowledge, state: Record, arms: Any) -> None:
         state.width = self.width or known.width
+
+
+class UCB1(WidthLearner):
+    """mean + width·√(c ln t / N) (Auer, Cesa-Bianchi and Fischer, 2002)."""
+
+    SPACE: ClassVar = {"c": Range(0.01, 10, log=True)}
+
+    c: NonNegativeFloat = 2.0
 
     @staticmethod
     def index(state: Record, arm: Record, t: int) -> float:
         return ucb_index(arm.mean, ucb_radius(state.c, state.width, t), ucb_spread(arm.pulls))
 
 
-class UCBV(GrowingIndexLearner):
+class UCBV(WidthLearner):
     """mean + √(2 variance ln t / N) + 3 width ln t / N (Audibert, Munos and Szepesvári, 2009)."""
 
-    STATE: ClassVar = {"width": float}
     ARM: ClassVar = {"origin": float, "squares": float, "spread": float}
-
-    width: PositiveFloat | None = None
-
-    def prepare(self, known: Knowledge, state: Record, arms: Any) -> None:
-        state.width = self.width or known.width
 
     @staticmethod
     def learn(state: Record, arms: Any, arm: int, reward: float) -> None:
@@ -184,15 +184,10 @@ class UCBV(GrowingIndexLearner):
         return arm.mean + math.sqrt(2 * arm.spread * level) + 3 * state.width * level
 
 
-class MOSSAnytime(GrowingIndexLearner):
+class MOSSAnytime(WidthLearner):
     """mean + width·√(max(0, ln(t / (K N))) / N) (Degenne and Perchet, 2016)."""
 
-    STATE: ClassVar = {"width": float, "horizon": int}
-
-    width: PositiveFloat | None = None
-
-    def prepare(self, known: Knowledge, state: Record, arms: Any) -> None:
-        state.width = self.width or known.width
+    STATE: ClassVar = {"horizon": int}
 
     @staticmethod
     def index(state: Record, arm: Record, t: int) -> float:
@@ -226,6 +221,7 @@ class KLUCB(ParametricLearner, GrowingIndexLearner):
 
     STATE: ClassVar = {"plus": bool, "level": float}
     WINDOW: ClassVar[float] = 0.2
+    SPACE: ClassVar = {"c": Range(0, 3)}
 
     c: NonNegativeFloat = 0.0
 

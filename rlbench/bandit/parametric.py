@@ -31,7 +31,7 @@ class ParametricLearner(Learner):
     bounds: tuple[float, float] | None = None
 
     def prepare(self, known: Knowledge, state: Record, arms: Any) -> None:
-        family = self.family or ("gaussian" if self.variance else known.family) or "bernoulli"
+        family = self.family or ("gaussian" if self.variance or known.variances else known.family) or "bernoulli"
         label = f"{self.name} with the {family} family"
         state.kind, arms.weight = FAMILIES[family], 1.0
         if self.variance and state.kind != GAUSSIAN:

@@ -2,9 +2,10 @@
 
 import copy
 import dataclasses
-import functools
 import inspect
 import itertools
+import math
+import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,22 +14,35 @@ import numpy as np
 from rlbench.bandit.batches import Batches
 from rlbench.bandit.environment import StochasticBanditEnv, Textrenderer, check_arm
 from rlbench.bandit.learner import Learner
+from rlbench.bandit.optimism import WidthLearner
 from rlbench.bandit.runs import Runs
-from rlbench.core.errors import ConfigError
+from rlbench.core.errors import ConfigError, NotApplicable
 from rlbench.core.imports import UserObject
+from rlbench.core.streams import derive_seed
 
 _NAMES_OF_K = ("n_arms", "nbArms", "nb_arms", "num_arms", "number_arms", "n_actions", "num_actions")
+_GENERATORS: dict[type, Any] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+}
 
 
 def make(source: Any, env: StochasticBanditEnv, horizon: int, seed: int) -> Any:
     """Call a class or a factory with the arguments that it names, or copy an object, and check the result."""
     learner = source.resolve() if isinstance(source, UserObject) else source
     if inspect.isclass(learner) or (callable(learner) and not _plays(learner)):
-        call = source.call if isinstance(source, UserObject) else functools.partial(_call_with, learner)
-        learner = call(**_offers(learner, env, horizon, seed))
+        kwargs = source.kwargs if isinstance(source, UserObject) else {}
+        offers = _offers(learner, env, horizon, seed)
+        for name, p in inspect.signature(learner).parameters.items():
+            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and name not in offers | kwargs:
+                raise ConfigError(
+                    f"the learner needs an argument {name!r}; give it in kwargs, or call it n_arms, horizon, seed, "
+                    "rng or env to be given that"
+                )
+        learner = source.call(**offers) if isinstance(source, UserObject) else _call_with(learner, **offers)
     elif _plays(learner):
         learner = copy.deepcopy(source.build() if isinstance(source, UserObject) else learner)
-        _reseed_generators(learner, seed)
     if not _plays(learner):
         raise ConfigError(
             "a learner needs the methods select_arm() and update(arm, reward), or batchplay(size) and "
@@ -52,10 +66,11 @@ def _plays(learner: Any) -> bool:
 
 
 def _reseed_generators(learner: Any, seed: int) -> None:
-    """A copy has copies of the generators, which would give every replicate the same draws."""
+    """A generator that is copied, or built from a fixed seed, would give every replicate the same draws."""
     for name, value in getattr(learner, "__dict__", {}).items():
-        if isinstance(value, np.random.Generator):
-            setattr(learner, name, np.random.default_rng([seed, *name.encode()]))
+        for kind, build in _GENERATORS.items():
+            if type(value) is kind:
+                vars(learner)[name] = build(derive_seed(seed, name) % 2**32)
 
 
 def _call_with(function: Any, /, **offered: Any) -> Any:
@@ -98,19 +113,28 @@ def play_in_python(
         learner.arms = env
     if hasattr(learner, "reset"):
         _call_with(learner.reset, horizon=horizon, T=horizon)
+    _reseed_generators(learner, int(learner_key))
     if isinstance(learner, Learner):
         learner.restart(dataclasses.replace(env.knowledge, horizon=horizon), learner_key)
     counts, totals, gaps, logged = [0] * env.number_arms, [0.0] * env.number_arms, env.gaps, run.arms.shape[1]
-    pulls, t = _rounds(env, learner, batches, horizon), 0
+    pulls, t, means, noise = _rounds(env, learner, batches, horizon), 0, env.means, 0.0
     for checkpoint, time in enumerate(run.times.tolist()):
         for arm, reward in itertools.islice(pulls, time - t):
             counts[arm] += 1
             totals[arm] += reward
+            noise += (reward - means[arm]) ** 2
             if t < logged:
                 run.arms[0, t], run.rewards[0, t] = arm, reward
             t += 1
         run.regret[0, checkpoint] = np.cumsum(gaps * counts)[-1]  # in the compiled loop's order of additions
     run.pulls[0], run.paid[0] = counts, (np.cumsum(totals)[-1], reward)
+    known, deviation = env.knowledge, math.sqrt(noise / horizon)
+    guessed = isinstance(learner, WidthLearner) and not (learner.width or known.bounded or known.deviation)
+    if guessed and horizon >= 30 and deviation > 2 * known.width:
+        raise NotApplicable(
+            f"{learner.name} assumes rewards of width 1, and these deviate by about {deviation:.3g}, so it would stop "
+            "exploring; set its width, or give the arms a `variance` or `bounds`"
+        )
 
 
 def render_run(env: StochasticBanditEnv, learner: Any, horizon: int, seed: int | None = None) -> None:

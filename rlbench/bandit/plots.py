@@ -31,12 +31,12 @@ def plot_regret(result: Result, figure: "Figure") -> None:
         bound, top = constant.value * np.log(curve["t"]), logarithmic.get_ylim()[1]
         logarithmic.set_ylim(top=np.clip(bound[-1], top, 2.5 * top))
         (line,) = logarithmic.plot(curve["t"], bound, ":", color="black")
-        logarithmic.legend([line], [f"Lai–Robbins: {constant.value:.3g} ln t"], frameon=False, loc="upper left")
+        logarithmic.legend([line], [f"Lai–Robbins: {constant.value:.4g} ln t"], edgecolor="none", loc="upper left")
     linear.legend(frameon=False, reverse=True)
     _plot_arms(pulls, arms, "pulls")
     pulls.set_yscale("symlog", linthresh=1)
     pulls.yaxis.set_major_formatter("{x:g}")
-    pulls.set(ylabel="mean pulls", ylim=(0, None))
+    pulls.set(ylabel="mean pulls", ylim=(0, 2 * max(arms["pulls"])))
     figure.suptitle(title)
 
 

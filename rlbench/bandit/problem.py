@@ -18,11 +18,12 @@ from rlbench.bandit.learner import Learner
 from rlbench.bandit.players import make
 from rlbench.bandit.runs import Runs
 from rlbench.bandit.simple import Random
-from rlbench.bandit.simulation import Horizon, play
+from rlbench.bandit.simulation import Horizon, affordable_replicates, play
 from rlbench.bandit.summary import lai_robbins, optimal_share
 from rlbench.core.episodes import Detail, Episodes, Measure
 from rlbench.core.errors import ConfigError, NotApplicable
 from rlbench.core.imports import UserObject
+from rlbench.core.memory import require_memory
 from rlbench.core.protocol import Problem, Uniform
 from rlbench.core.results import Progress, Result
 from rlbench.core.saved import Saved
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 _PULLS_PER_ROLLOUT = 2_000_000
 _PULLS_LOGGED_AT_ONCE = 200_000
-_PULLS_PER_EVALUATION = 200_000_000
+_BYTES_PER_LOGGED_PULL = 80.0  # its row, and the copies made on the way to the file
 
 
 def save_learner(learner: Any) -> Saved:
@@ -59,7 +60,7 @@ class BanditProblem(Problem):
 
     def __init__(self, env: StochasticBanditEnv, T: Horizon = 1000, batches: Any = None) -> None:
         if not isinstance(env, StochasticBanditEnv):
-            raise ConfigError(f"a bandit must be a StochasticBanditEnv, got a {type(env).__name__}")
+            raise ConfigError(f"a bandit must be a StochasticBanditEnv or a list of arms, got a {type(env).__name__}")
         self.env, self.T = env, T
         self.known = dataclasses.replace(env.knowledge, horizon=T)
         batches = getattr(env, "batchsize", None) if batches is None else batches
@@ -80,7 +81,9 @@ class BanditProblem(Problem):
         self.most_regret = T * float(env.gaps.max()) * (1 + 1e-12)  # with room for the rounding of a sum
         self.batch_size = min(max(_PULLS_PER_ROLLOUT // (T + env.number_arms), 8), 1024)
         self.sample_size = min(max(100_000 // T, 1), 100)
-        self.episode_limit = min(max(_PULLS_PER_EVALUATION // (T * math.ceil(env.number_arms / 20)), 10), 20_000)
+        self.episode_limit = 20_000
+        if env.number_arms >= T:
+            self.notes = [f"env.T={T} is too short to try all {env.number_arms:,} arms and then use what they paid."]
         self.fit_metrics = fitting.metric_names(env.labels)
 
     @functools.cached_property
@@ -99,16 +102,19 @@ class BanditProblem(Problem):
         }
 
     def policy(self, source: Any) -> Any:
-        if isinstance(source, Uniform):
-            return Random()
+        source = Random() if isinstance(source, Uniform) else source
         if not isinstance(source, Saved | UserObject | Learner):
             raise NotApplicable("a bandit's policy is a learner; use policy=solved, saved, python or uniform")
         learner = load_learner(source) if isinstance(source, Saved) else source
         if isinstance(example := make(learner, self.env, self.T, 0), Learner):
             example.check(self.known)
+        # The slowest learner of an evaluation sets its length.
+        self.episode_limit = min(self.episode_limit, affordable_replicates(example, self.env, self.T))
         return learner
 
     def episodes(self, policy: Any, seed: int, limit: int | None, detail: Detail) -> Iterator[Episodes]:
+        if detail.tables:
+            require_memory(_BYTES_PER_LOGGED_PULL * self.T, f"a log of {self.T:,} pulls a run", "lower env.T")
         size = min(self.batch_size, max(_PULLS_LOGGED_AT_ONCE // max(self._logged(detail), 1), 1))
         if not isinstance(policy, Learner):  # perhaps plain Python, and a time limit is tested between batches
             size = max(size // 16, 1)
@@ -153,7 +159,7 @@ class BanditProblem(Problem):
 
     def fit(self, seed: int, report: Progress) -> Result:
         """Fit the log, or else T draws of each arm (fewer if that would exceed a million in all)."""
-        laws = self.env.rewarddistributions
+        laws = self.env.plain_arms
         if all(isinstance(law, Empirical) for law in laws):
             return fitting.fit(laws, self.env.labels, independent=False)
         env, draws = StochasticBanditEnv(laws, self.env.name), min(self.T, max(10**6 // len(laws), 100))
@@ -171,6 +177,7 @@ class BanditProblem(Problem):
 
 
 def from_user(target: str, kwargs: dict[str, Any] | None = None) -> StochasticBanditEnv:
-    """A user's environment, or the factory of one."""
+    """A user's environment or list of arms, or the factory of one."""
     source = UserObject(target, kwargs or {})
-    return source.call() if callable(source.resolve()) else source.build()
+    built = source.call() if callable(source.resolve()) else source.build()
+    return StochasticBanditEnv(built, target) if isinstance(built, list | tuple) else built

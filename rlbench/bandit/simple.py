@@ -8,6 +8,7 @@ from rlbench.bandit.jit import inlined
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.learner import Learner, next_in_turn, wins_tie
 from rlbench.core.errors import ConfigError
+from rlbench.core.search import Range
 from rlbench.core.types import PositiveFloat, PositiveInt, Probability
 
 
@@ -51,11 +52,15 @@ class _Greedy(Learner):
 class EpsilonGreedy(_Greedy):
     """After one pull of each arm: with probability epsilon any arm, otherwise the best mean."""
 
+    SPACE: ClassVar = {"epsilon": Range(1e-4, 1, log=True)}
+
     epsilon: Probability = 0.1
 
 
 class DecayingEpsilonGreedy(_Greedy):
     """The same with epsilon = min(1, cK / (d²(t + 1))), where d is at most the least gap (Auer et al., 2002)."""
+
+    SPACE: ClassVar = {"c": Range(1e-3, 10, log=True)}  # only c/d² matters
 
     c: PositiveFloat = 0.15
     d: PositiveFloat = 0.1
@@ -68,6 +73,7 @@ class ExploreThenCommit(Learner):
     """Pull the arms in turn `pulls_per_arm` times, then the best of them for ever."""
 
     STATE: ClassVar = {"leader": int, "rival": float, "explored": int, "committed": bool}
+    SPACE: ClassVar = {"pulls_per_arm": Range(1, 10_000, log=True, step=1)}
 
     pulls_per_arm: PositiveInt = 50
 

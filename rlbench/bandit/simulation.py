@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ from rlbench.core.validation import checked
 Horizon = Annotated[int, Ge(1), Le(MOST_PULLS)]
 
 _PULLS_PER_BLOCK = 500_000  # enough to hide the cost of handing a block to a thread
+_AFFORDABLE_PULLS = 1e9  # of a compiled learner on a few arms
 
 
 @checked
@@ -76,9 +78,9 @@ def play(
         batches = env.batchsize if isinstance(env, BatchMAB) else 1
     batches, ids = Batches.parse(batches, env.number_arms), np.arange(first, first + len(runs))
     learner_keys, reward_keys = replicate_keys(seed, "learner", ids), replicate_keys(seed, "rewards", ids)
-    example = make(learner, env, int(runs.times[-1]), 0)
-    if not _compiles(example) or env.sampler is None:
-        own_copy = StochasticBanditEnv(env.rewarddistributions, env.name)
+    example, arms = make(learner, env, int(runs.times[-1]), 0), env.plain_arms
+    if env.sampler is None or not compiles(example, env):
+        own_copy = StochasticBanditEnv(arms, env.name)
         for row in range(len(runs)):
             play_in_python(own_copy, learner, batches, learner_keys[row], reward_keys[row], runs[row : row + 1])
             yield row + 1
@@ -109,10 +111,18 @@ def play(
         pool.shutdown(cancel_futures=True)
 
 
-def _compiles(learner: Any) -> bool:
+def compiles(learner: Any, env: StochasticBanditEnv) -> bool:
     """A subclass that overrides a method of the Python interface means that method to run."""
     methods = ("select_arm", "update", "batchplay", "batchupdate", "reset")
-    return all(getattr(type(learner), name, None) is getattr(Learner, name) for name in methods)
+    return bool(env.sampler) and all(getattr(type(learner), name, None) is getattr(Learner, name) for name in methods)
+
+
+def affordable_replicates(learner: Any, env: StochasticBanditEnv, horizon: int) -> int:
+    """How many replicates fit in some tens of CPU seconds, and at least 10. It reads no clock, so runs repeat."""
+    pull = max(env.number_arms / 20, 1.0) if compiles(learner, env) else 100.0 + env.number_arms / 20
+    if getattr(learner, "ROWS_PER_VALUE", 0):
+        pull += env.number_arms + 2 * math.sqrt(_most_distinct_rewards(env, horizon))
+    return max(round(_AFFORDABLE_PULLS / (horizon * pull + 20 * env.number_arms)), 10)
 
 
 def _compiled_loop(

@@ -15,6 +15,7 @@ from rlbench.core.types import FloatArray
 from rlbench.evaluation.across_seeds import mean_intervals
 
 KAPPA = 0.05
+_ENOUGH_REPLICATES = 100  # with fewer, Student's interval for a skewed regret covers well under 95%
 MOST_ARMS_LISTED = 20  # in results.csv; arms.csv has them all
 QUANTILES = {"q10": 0.1, "q25": 0.25, "median": 0.5, "q75": 0.75, "q90": 0.9}
 
@@ -45,12 +46,23 @@ def lai_robbins(env: StochasticBanditEnv) -> float:
     return total
 
 
-def mean_metrics(samples: np.ndarray, low: float = -math.inf, high: float = math.inf) -> list[Metric]:
-    """The mean of each column of (replicates, columns), with Student's 95% interval cut to what is possible."""
+def mean_metrics(samples: np.ndarray, low: float = -math.inf, high: Any = math.inf) -> list[Metric]:
+    """The mean of each column of (replicates, columns), with Student's 95% interval cut to what is possible.
+
+    Where all replicates agree that would be a point. The interval then allows for an outcome at either bound that is
+    rare enough to have been missed, as Clopper and Pearson's does.
+    """
     n, columns = len(samples), np.ascontiguousarray(samples.T, dtype=float)
-    ends = mean_intervals(columns, KAPPA) if n > 1 else np.tile([-math.inf, math.inf], (len(columns), 1))
+    ends = mean_intervals(columns, KAPPA) if n > 1 else np.empty((len(columns), 2))
     means = columns[:, 0] + (columns - columns[:, :1]).mean(axis=1)  # exact if the replicates agree
-    return [Metric(row[0], row[1], row[2], n, "asymptotic") for row in np.c_[means, ends.clip(low, high)].tolist()]
+    limits = np.c_[np.minimum(low, means), np.maximum(high, means)]
+    agree, unseen = np.ptp(columns, axis=1) == 0, 1 - (KAPPA / 2) ** (1 / n)
+    ends[agree] = (means[:, None] + unseen * (limits - means[:, None]))[agree]
+    rows, guarantee = (
+        np.c_[means, ends.clip(limits[:, :1], limits[:, 1:])],
+        "asymptotic" if n >= _ENOUGH_REPLICATES else "approximate",
+    )
+    return [Metric(row[0], row[1], row[2], n, guarantee) for row in rows.tolist()]
 
 
 def mean_metric(samples: FloatArray, low: float = -math.inf, high: float = math.inf) -> Metric:
@@ -59,7 +71,7 @@ def mean_metric(samples: FloatArray, low: float = -math.inf, high: float = math.
 
 def quantile_metric(samples: FloatArray, level: float, low: float, high: float) -> Metric:
     """A quantile between the two order statistics that hold it with probability 95%, whatever the law."""
-    n, ordered = len(samples), np.concatenate([[low], np.sort(samples), [high]])
+    n, ordered = len(samples), np.concatenate([[low], np.sort(samples), [max(high, samples.max())]])
     ranks = np.arange(1, n + 1)
     log_binomial = np.append(0, np.cumsum(np.log((n - ranks + 1) / ranks * level / (1 - level))))
     below = np.cumsum(np.exp(log_binomial + n * math.log1p(-level)))
@@ -76,9 +88,9 @@ def spread_columns(name: str, metrics: Sequence[Metric]) -> dict[str, list[Any]]
 def regret_curve(env: StochasticBanditEnv, runs: Runs) -> dict[str, Any]:
     """The mean regret with its interval, and the quantiles, at each checkpoint."""
     quantiles = np.quantile(runs.regret, list(QUANTILES.values()), axis=0)
-    means = spread_columns("regret", mean_metrics(runs.regret, 0.0))
-    means["regret_high"] = np.minimum(means["regret_high"], runs.times * env.gaps.max()).tolist()
-    return {"t": runs.times, **means, **dict(zip(QUANTILES, quantiles, strict=True))}
+    means = spread_columns("regret", mean_metrics(runs.regret, 0.0, runs.times * env.gaps.max()))
+    error = runs.regret.std(axis=0, ddof=1) / math.sqrt(len(runs)) if len(runs) > 1 else runs.times * math.nan
+    return {"t": runs.times, **means, "regret_se": error, **dict(zip(QUANTILES, quantiles, strict=True))}
 
 
 def optimal_share(env: StochasticBanditEnv, runs: Runs) -> FloatArray:

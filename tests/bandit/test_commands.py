@@ -8,6 +8,8 @@ import rlbench
 
 FAMILIES = ["", "_gaussian", "_binomial", "_truncated_gaussian", "_exponential", "_poisson", "_beta", "_random"]
 LEARNER = """
+from rlbench.bandit import Bernoulli
+ARMS = [Bernoulli(0.25), Bernoulli(0.75)]
 class First:
     def __init__(self, nbArms, arm=0, T=0):
         self.arm = (arm + T // 7) % nbArms
@@ -41,6 +43,7 @@ def test_solve_writes_tables_that_agree_with_its_metrics(workdir):
         [regret] * 3
     )
     assert done.metrics["regret_median"].value == pytest.approx(replicates["regret"].median())
+    assert done.metrics["regret_se"].value == pytest.approx(replicates["regret"].sem())
     assert (curve["t"].iloc[-1], done.metrics["rounds"].value) == (205, 21)
     assert (done.folder / "plot.png").stat().st_size > 10_000
 
@@ -107,6 +110,28 @@ def test_a_users_learner_runs_as_solver_and_as_policy_but_a_file_never_imports_i
     assert "policy.target=mine.First" in refused.err
 
 
+def test_a_list_of_arms_is_a_bandit_and_plain_python_gets_fewer_replicates(workdir):
+    (workdir / "mine.py").write_text(LEARNER)
+    done = run("env=bandit_custom env.target=mine.ARMS env.T=8 task=solve solver=python solver.target=mine.First")
+
+    assert (done.metrics["regret"].value, done.metrics["regret"].n) == (4, 100)
+
+
+def test_an_arm_that_never_paid_may_pay_what_the_others_do(workdir):
+    (workdir / "log.csv").write_text("arm,reward\n" + "a,0\nb,0\na,0\nb,50\n" * 50)
+    never = run("env=bandit_data env.path=log.csv task=fit").metrics["mean/a"]
+
+    assert (never.low, never.high) == pytest.approx((0, 50 * (1 - 0.025 ** (1 / 100))))
+
+
+def test_tuning_finds_that_ucb1_explores_too_much(workdir):
+    pytest.importorskip("optuna")
+    metrics = run("env=bandit env.T=300 task=tune solver=ucb1 solver.replicates=100 task.trials=4").metrics
+
+    assert metrics["regret"].value == pytest.approx(metrics["score"].value)
+    assert metrics["score"].value < metrics["score/initial"].value
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -117,6 +142,8 @@ def test_a_users_learner_runs_as_solver_and_as_policy_but_a_file_never_imports_i
         ("env=bandit env.batches=[1e12]", "exceeds env.T=1000"),
         ("env=bandit solver=python solver.target=os.path", "a learner needs the methods"),
         ("env=bandit env.T=0", "env.T"),
+        ("env=bandit_gaussian env.means=[1e308,-1e308]", "overflow regret"),
+        ("env=bandit_truncated_gaussian env.sigma=1e-200", "sigma must lie"),
         ("env=bandit solver.replicates=1e12", "GB of memory"),
         ("env=bandit_poisson solver=exp3", "needs rewards in a bounded range"),
         ("env=bandit_gaussian solver=thompson solver.family=bernoulli", "needs rewards in a bounded range"),

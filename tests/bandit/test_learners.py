@@ -177,6 +177,15 @@ def test_a_learner_is_indifferent_to_the_unit_of_bounded_rewards(name):
     np.testing.assert_array_equal(unit, scaled)
 
 
+@pytest.mark.parametrize("name", ["ucb1", "ucbv", "moss"])
+@pytest.mark.parametrize(
+    "env", [bandit.GaussianBandit([0, 10], 400), bandit.PoissonBandit([400, 410]), bandit.ExponentialBandit([50, 100])]
+)
+def test_wide_unbounded_rewards_do_not_end_exploration(name, env):
+    # With a width of 1, about one run in five never returns to the best arm.
+    assert np.mean(bandit.simulate(env, LEARNERS[name](), 2000, 200).pulls[:, 1] < 1000) < 0.04
+
+
 def test_the_baselines_have_their_known_regret():
     env = ENVS["poisson"]
     assert not bandit.simulate(env, bandit.Oracle(), 100, 10).regret.any()

@@ -1,5 +1,6 @@
 import math
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 from rlbench import bandit
 from rlbench.bandit import summary
+from rlbench.bandit.simulation import affordable_replicates
 from rlbench.core.errors import ConfigError
 from tests.bandit.cases import LEARNERS
 
@@ -76,18 +78,57 @@ def test_a_plain_python_learner_meets_the_same_rewards():
     assert_same_runs(bandit.simulate(NORMALS, Stepwise, 300, 3), bandit.simulate(NORMALS, bandit.UCB1(), 300, 3))
 
 
-def test_copies_of_an_object_do_not_share_its_generator():
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_replicates_do_not_share_a_generator_that_is_copied_or_has_a_fixed_seed(generator):
     class Dice:
         def __init__(self):
-            self.rng = np.random.default_rng(0)
+            self.rng = generator(0)
 
         def select_arm(self):
-            return self.rng.integers(4)
+            return int(4 * self.rng.random())
 
         def update(self, arm, reward):
             pass
 
-    assert len(np.unique(bandit.simulate(COINS, Dice(), 30, 5, log=True).arms, axis=0)) == 5
+    for learner in (Dice, Dice()):
+        assert len(np.unique(bandit.simulate(COINS, learner, 30, 5, log=True).arms, axis=0)) == 5
+
+
+class Wide:
+    def __init__(self, mean, **declared):
+        vars(self).update(declared, mean=mean)
+
+    def sample(self, rng):
+        return rng.normal(self.mean, 20)
+
+
+@pytest.mark.parametrize("name", ["ucb1", "imed"])
+def test_a_users_arms_may_declare_only_their_variance(name):
+    env = bandit.StochasticBanditEnv([Wide(0, variance=400), Wide(20, variance=400)], "wide")
+    assert (bandit.simulate(env, LEARNERS[name](), 200, 20).pulls[:, 1] > 100).all()
+
+
+@pytest.mark.parametrize(
+    ("env", "learner", "message"),
+    [
+        (bandit.StochasticBanditEnv([Wide(0), Wide(10)], ""), bandit.UCB1(), "assumes rewards of width 1"),
+        (bandit.StochasticBanditEnv([Wide(0, family="gausian")], ""), bandit.IMED(), "did you mean gaussian"),
+        (type("Own", (bandit.StochasticBanditEnv,), {"step": lambda *_: 0})([Wide(0)], ""), Stepwise, "overrides step"),
+        (COINS, lambda size: Stepwise(size), "'size'.*call it n_arms"),
+    ],
+)
+def test_what_would_be_played_wrongly_is_refused(env, learner, message):
+    with pytest.raises(ConfigError, match=message):
+        bandit.simulate(env, learner, 50, 1)
+
+
+def test_slow_work_gets_fewer_replicates():
+    many, smooth = bandit.RandomBernoulliBandit(0.1, 10_000), bandit.BetaBandit([1, 2], 2)
+    quick = [(COINS, bandit.IMED()), (COINS, bandit.NPTS()), (smooth, bandit.IMED())]
+    slow = [(many, bandit.IMED()), (smooth, bandit.NPTS()), (COINS, Stepwise(4))]
+
+    assert min(affordable_replicates(learner, env, 10**5) for env, learner in quick) >= 500
+    assert max(affordable_replicates(learner, env, 10**5) for env, learner in slow) <= 100
 
 
 def test_a_users_arms_run_under_any_learner():
@@ -195,6 +236,15 @@ def test_editing_a_helper_in_another_file_is_never_hidden_by_the_cache(tmp_path)
         printed.append(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout)
 
     assert printed == ["1\n", "22\n"]
+
+
+def test_the_interval_of_a_mean_allows_for_a_failure_too_rare_to_be_seen():
+    # Explore-then-commit: a fixed regret, but for one run in a thousand that commits to the wrong arm.
+    samples = 15 + 270 * (np.random.default_rng(0).random((1000, 400)) < 0.001)
+    means = summary.mean_metrics(samples, 0, 300)
+
+    assert np.mean([metric.low <= 15.27 <= metric.high for metric in means]) > 0.95
+    assert (means[0].guarantee, summary.mean_metric(samples[:20, 0]).guarantee) == ("asymptotic", "approximate")
 
 
 def test_intervals_of_means_and_quantiles_cover():

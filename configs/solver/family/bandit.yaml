@@ -2,4 +2,4 @@
 _family_: bandit
 _adapter_: rlbench.bandit.solver.BanditSolver
 _only_: {replicates: [solve, tune]}
-replicates: 1000  # independent runs of a fresh learner
+replicates: null  # independent runs of a fresh learner; null is 1000, or fewer if they are slow

@@ -4,7 +4,5 @@ defaults:
   - /solver/family/bandit@_here_
   - _self_
 _target_: rlbench.core.imports.UserObject
-_differs_: [replicates]
 target: ???  # module.name of a class with select_arm() and update(arm, reward), or of a Learner
 kwargs: {}  # further arguments of the class
-replicates: 100  # independent runs of a fresh learner
