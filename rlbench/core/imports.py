@@ -72,8 +72,10 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        # Not `rlbench[extra]`: that name on PyPI is another project's.
+        package = module.partition(".")[0].replace("_", "-")
         raise ConfigError(
-            f"{error.name} is not installed; in rlbench's checkout run: pip install '.[{extra}]'"
+            f"{error.name} is not installed; run `pip install {package}`, or `pip install '.[{extra}]'` in the checkout"
         ) from None
 
 
