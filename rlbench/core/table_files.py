@@ -32,7 +32,7 @@ _SAVE_AS = "save it as CSV UTF-8, .xlsx or Parquet"
 
 @dataclass
 class Grid:
-    """All that lies below a header, as written."""
+    """A header and all that lies below it, as written."""
 
     place: str  # the file, and the sheet if it has several
     header: list[str]
@@ -41,6 +41,7 @@ class Grid:
     first_row: int  # as a spreadsheet numbers it
     separator: str | None = None  # None where cells have types
     notes: list[str] = field(default_factory=list)
+    above: list[list[str]] = field(default_factory=list)  # the rows above the header
 
 
 def fold(name: str) -> str:
@@ -124,7 +125,8 @@ def _read_text(place: str, text: str, names: Sequence[str]) -> Grid:
     if _likeness(header, names)[0] < len(names):
         body = ""  # the missing name is the fault to report
     columns = _split(body, separator, len(header), place, first_row)
-    return Grid(place, header, columns.__getitem__, len(columns[0]), first_row, separator)
+    above = [next(_records([line], separator)) for line in head[:index]]
+    return Grid(place, header, columns.__getitem__, len(columns[0]), first_row, separator, above=above)
 
 
 def _find_header(lines: Sequence[str], names: Sequence[str], separators: str) -> tuple[str, int]:
@@ -243,6 +245,7 @@ def _read_workbook(path: Path, content: bytes, names: Sequence[str], sheet: str 
         n_rows=len(body),
         first_row=index + 2,
         notes=[f"{path}: read the sheet {title}, as no other has the columns"] * (len(sheets) > 1),
+        above=[list(map(_typed_text, row)) for row in sheets[title][:index]],
     )
 
 

@@ -26,7 +26,9 @@ _WHOLE = r"0|-?[1-9]\d{0,14}"  # no leading zero, and few enough digits for a fl
 _NUMBER = rf"({_WHOLE}|-0|-?[1-9]\d{{0,2}}([., ]\d{{3}}){{1,4}})([.,]\d+)?([eE][+-]\d+)?"
 
 
-def read_labels(cells: Cells, as_numbers: Callable[[Cells], FloatArray | None]) -> tuple[IntArray, list[str]]:
+def read_labels(
+    cells: Cells, as_numbers: Callable[[Cells], FloatArray | None], allow_alike: bool
+) -> tuple[IntArray, list[str]]:
     """Return `(codes, levels)` for cells of which none is blank. The levels do not depend on the order of the rows.
 
     `as_numbers` reads cells that look like numbers in the file's own way, or gives None if they are to stay text.
@@ -41,7 +43,8 @@ def read_labels(cells: Cells, as_numbers: Callable[[Cells], FloatArray | None]) 
             levels, order = as_cells(map(number_text, numbers.tolist())), np.arange(len(numbers))
         else:
             merged, levels = distinct(_respell(spellings))
-            _require_one_spelling(levels, merged)
+            if not allow_alike:
+                _require_one_spelling(levels, merged)
             order = _natural_order(levels)
     except CellError as error:
         raise CellError(int(np.argmax(codes == error.index)), error.message) from None

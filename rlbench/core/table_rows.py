@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from rlbench.core.table_cells import CellError, Cells, among, filled, matches, replace, select, show
-from rlbench.core.table_files import LONGEST_FOOTER, REMARK, fold
+from rlbench.core.table_cells import CellError, Cells, among, as_cells, filled, matches, replace, select, show
+from rlbench.core.table_files import LONGEST_FOOTER, REMARK, Grid, fold
+from rlbench.core.table_numbers import is_numeric
 from rlbench.core.types import BoolArray, IntArray
 
 _TOTAL = r"(?i)(grand |sub-? ?)?totals?([ :].*)?|.+ total:?|summe:?|gesamt\w*:?"
@@ -18,17 +19,15 @@ _SHEET_ERROR = r"#[A-Z/0]+[!?]?"
 _UNIT = r"[-–%$€£]?|[\[(][^\d]*[\])]|[mkµ]g|[cm]m|mmHg|\w{1,4}/\w{2,3}|years|months|weeks|days|USD|EUR"
 
 
-def data_rows(
-    header: Sequence[str], column: Callable[[int], Cells], used: Sequence[int], n_rows: int
-) -> tuple[BoolArray, dict[int, str]]:
+def data_rows(grid: Grid, column: Callable[[int], Cells], used: Sequence[int]) -> tuple[BoolArray, dict[int, str]]:
     """Return which rows hold data, and by row, the first cell of each other row that says anything.
 
     Args:
-        header: The names of all the columns.
+        grid: The file. Rows are counted from the one below its header.
         column: Gives the cells of a column by its position.
         used: The positions of the columns that the caller needs.
-        n_rows: The length of each column.
     """
+    header, n_rows = grid.header, grid.n_rows
     leads = np.full(n_rows, -1)  # the position of each row's first cell that is not blank
     suspect = np.zeros(n_rows, bool)
     for position in range(len(header)):
@@ -42,6 +41,7 @@ def data_rows(
     rows.drop_units()
     rows.drop_asides(np.flatnonzero(suspect & rows.keep).tolist(), leads)
     rows.drop_footer()
+    rows.check_above(grid.above)
     return rows.keep, dict(sorted(rows.left_out.items()))
 
 
@@ -125,8 +125,11 @@ class _Rows:
             cells = self.cells(index, self.used)
             position = next(position for position in range(len(self.header)) if self.cells(index, [position])[0])
             (lead,) = self.cells(index, [position])
-            if re.fullmatch(_STATISTIC, lead):
-                is_footer = self.count(lead, position) == 1
+            if self.is_annotated_data(index, position):
+                is_footer = False
+            elif re.fullmatch(_STATISTIC, lead):
+                # Among ids that the caller does not read, the word is no label, however many groups it sums up.
+                is_footer = self.count(lead, position) == 1 or (position not in self.used and self.holds_ids(position))
             else:
                 others = sum(bool(cell) and cell != lead for cell in cells)
                 is_sparse = not all(cells) and others <= 1 and re.search(r"[^\W\d]{2}|=", lead)
@@ -138,6 +141,34 @@ class _Rows:
             if not is_footer:
                 return
             self.leave_out(index, lead)
+
+    def holds_ids(self, position: int) -> bool:
+        """Whether the first row of data has a digit there, as row numbers, ids and dates do and names do not."""
+        return bool(re.search(r"\d", self.cells(int(self.keep.argmax()), [position])[0]))
+
+    def is_annotated_data(self, index: int, position: int) -> bool:
+        """Whether a row is complete, has a label from above, and starts with a name or a note: Max, placebo, 0.5."""
+        cells = self.cells(index, self.used)
+        if position in self.used or not all(cells) or self.holds_ids(position):
+            return False
+        words = [(cell, at) for cell, at in zip(cells, self.used, strict=True) if not is_numeric(as_cells([cell]))]
+        return any(among(self.column(at)[:index], [cell]).any() for cell, at in words)
+
+    def check_above(self, above: list[list[str]]) -> None:
+        """Sorting a file moves its header down among the rows. Tell those from titles and settings by their shape."""
+        if not above or len(self.used) < 2 or not self.keep.any():
+            return
+        numeric = [is_numeric(select(self.column(position), self.keep)[:100]) for position in self.used]
+        alike = {}
+        for index, row in enumerate(above, start=-len(above) - 1):
+            cells = [row[position].strip() if position < len(row) else "" for position in self.used]
+            if any(numeric) and all(cells) and [is_numeric(as_cells([cell])) for cell in cells] == numeric:
+                alike[index] = cells[0]
+        # The names of settings, as in "Patients,20", are words, and none occurs twice.
+        for index, lead in alike.items():
+            if numeric[0] or self.count(lead, self.used[0]) or list(alike.values()).count(lead) > 1:
+                raise CellError(index, f"this looks like data, but the header is in row {len(above) + 1}; move it up")
+        self.left_out |= alike
 
     def is_strange(self, lead: str, position: int, index: int) -> bool:
         """Whether no row above has this text, even with other digits: Patient 17 is at home below Patient 16."""

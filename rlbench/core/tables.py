@@ -75,7 +75,7 @@ class Table:
         for name in filter(self.has, optional):
             self._position(name)
         try:
-            self._keep, left_out = data_rows(grid.header, self._column_or_blanks, used, grid.n_rows)
+            self._keep, left_out = data_rows(grid, self._column_or_blanks, used)
         except CellError as error:
             raise ConfigError(f"{grid.place}, row {grid.first_row + error.index}: {error.message}") from None
         self.rows: IntArray = np.flatnonzero(self._keep) + grid.first_row
@@ -111,12 +111,14 @@ class Table:
             self._require_values(column, np.isnan(values))
         return values
 
-    def labels(self, column: str | Sequence[str], allow_blank: bool = False) -> tuple[IntArray, list[str]]:
+    def labels(
+        self, column: str | Sequence[str], allow_blank: bool = False, allow_alike: bool = False
+    ) -> tuple[IntArray, list[str]]:
         """Return `(codes, levels)`: row i has the label `levels[codes[i]]`. A blank cell is refused, or -1 if allowed.
 
         Levels are sorted (2 before 10, P2 before P10), so they do not depend on the order of the rows. `1.0` is the
         label "1", and `007` is not. Given several columns, as for the two ends of an edge, they share their levels and
-        `codes` has a row for each column.
+        `codes` has a row for each column. `Male` beside `male` is refused as a slip, unless `allow_alike`.
         """
         columns = [column] if isinstance(column, str) else list(column)
         cells = pa.concat_arrays([self._cells(name) for name in columns])
@@ -126,7 +128,7 @@ class Table:
                 self._require_values(name, ~known)
         codes = np.full(len(cells), -1)
         try:
-            codes[present], levels = read_labels(select(cells, present), self._label_numbers)
+            codes[present], levels = read_labels(select(cells, present), self._label_numbers, allow_alike)
         except CellError as error:
             which, index = divmod(int(np.flatnonzero(present)[error.index]), len(self))
             raise self.error(index, columns[which], error.message) from None

@@ -58,7 +58,8 @@ def read_graph(
 
 def _read_edges(table: "Table", source: str, dest: str) -> tuple[IntArray, IntArray, list[int | str]]:
     """Number the states as `connect` does, so that a policy fits the same graph given in either form."""
-    (origins, targets), levels = table.labels([source, dest], allow_blank=True)
+    # ccc and CCC are different molecules, and a slip of case shows as a dead end or an unreachable state.
+    (origins, targets), levels = table.labels([source, dest], allow_blank=True, allow_alike=True)
     names = [label_of(level, source) for level in levels]
     ranked = sorted((code for code, name in enumerate(names) if name != STOP), key=lambda c: label_order(names[c]))
     states = np.full(len(names) + 1, STOP)

@@ -102,6 +102,28 @@ def test_a_label_that_recurs_is_no_total(saved, label):
     assert len(pairs(saved(f"{CLEAN}{label},7\n{label},8\n"))) == 5
 
 
+@pytest.mark.parametrize(("first", "last"), [("Ann", "Max"), ("Ann", "Min"), ("", "note: late"), ("", "Created twice")])
+def test_a_name_or_note_beside_a_complete_row_makes_no_footer(saved, first, last):
+    assert pairs(saved(f"who,arm,reward\n{first},A,0.5\n{first},NA,-2\n{last},A,1200.25\n")) == ROWS
+
+
+def test_statistics_by_group_are_no_data(saved):
+    assert pairs(saved("id,arm,reward\n1,A,0.5\n2,NA,-2\n3,A,1200.25\nMean,A,600.4\nMean,NA,-2\n")) == ROWS
+
+
+@pytest.mark.parametrize("rows", ["A,1 A,2 arm,reward b,3", "1,5 arm,reward 2,3", "b,1 arm,reward b,3"])
+def test_rows_that_were_sorted_above_the_header_are_not_lost(saved, tmp_path, rows):
+    book = workbook(tmp_path / "log.xlsx", {"S": [row.split(",") for row in rows.split()]})
+    for path in (saved(rows.replace(" ", "\n")), book):
+        with pytest.raises(ConfigError, match="row 1: this looks like data, but the header is in row"):
+            pairs(path)
+
+
+def test_settings_above_the_header_are_told_if_they_could_be_data(saved, caplog):
+    assert pairs(saved("Study,Pilot\nPatients,3\n\n" + CLEAN)) == ROWS
+    assert caplog.text.endswith("remarks: row 2 ('Patients')\n")
+
+
 @pytest.mark.parametrize("node", ["total", "sum", "the goal"])
 def test_a_node_named_like_a_footer_is_data(saved, node):
     path = saved(f"source,dest,reward\ns,{node},\n\n{node},,5\n")

@@ -57,3 +57,9 @@ def test_names_stay_as_written_and_the_source_is_the_state_without_parents(read)
 def test_a_faulty_table_is_refused_by_state_and_row(read, rows, message):
     with pytest.raises(ConfigError, match=message):
         read(rows)
+
+
+def test_states_may_differ_in_case_alone(read):
+    assert read("CC,CCC,1 CC,ccc,2").rewards.tolist() == [1, 2]
+    with pytest.raises(ConfigError, match="unreachable state Tea"):
+        read("water,tea,1 water,milk, Tea,latte,2 milk,latte,")
