@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from rlbench.evaluation.combined import Threshold
 from rlbench.evaluation.loop import Clearance, Evaluation
 from rlbench.evaluation.predefined import create_predefined_property, get_predefined_properties
-from rlbench.evaluation.properties import BadSample, Property, create_custom_property
+from rlbench.evaluation.properties import Property, create_custom_property
+from rlbench.evaluation.samples import BadSample
 from rlbench.evaluation.tails import CVaR, Quantile
 
 if TYPE_CHECKING:

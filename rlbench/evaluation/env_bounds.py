@@ -14,9 +14,8 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from rlbench.evaluation.sources import baselines_class
+from rlbench.evaluation.target import UNBOUNDED, Bounds
 
-Range = tuple[float, float]
-UNBOUNDED: Range = (-math.inf, math.inf)
 # Wrappers with a `step` of their own that pass each reward on as it is.
 _KEEP_REWARDS = {
     "gymnasium": {
@@ -37,19 +36,23 @@ _BLACKJACK_STEPS = 20  # two cards count 2 or more, and each further one adds at
 class EnvBounds:
     """Ranges of the reward at a step that does not terminate the episode and at one that does."""
 
-    running: Range = UNBOUNDED
-    final: Range = UNBOUNDED
+    running: Bounds = UNBOUNDED
+    final: Bounds = UNBOUNDED
     longest: float = math.inf
 
     @property
-    def reward_bounds(self) -> Range:
+    def reward_bounds(self) -> Bounds:
         return _hull([self.running, self.final])
 
     @property
-    def length_bounds(self) -> Range:
+    def length_bounds(self) -> Bounds:
         return (1, self.longest)
 
-    def return_bounds(self, gamma: float) -> Range:
+    def step_limit(self, asked: int) -> int:
+        """The steps after which an episode is taken never to end; a time limit is always waited for."""
+        return max(asked, int(self.longest)) if math.isfinite(self.longest) else asked
+
+    def return_bounds(self, gamma: float) -> Bounds:
         """The range of the discounted return. It is monotone in the length, so the two extreme lengths decide."""
         weight = gamma ** (self.longest - 1)
         before = self.longest - 1 if gamma == 1 else (1 - weight) / (1 - gamma)
@@ -65,7 +68,7 @@ def _times(weight: float, reward: float) -> float:
     return weight * reward if weight and reward else 0.0
 
 
-def _hull(ranges: Iterable[Range]) -> Range:
+def _hull(ranges: Iterable[Bounds]) -> Bounds:
     lows, highs = zip(*ranges, strict=True)
     return float(min(lows)), float(max(highs))
 

@@ -26,6 +26,7 @@ from rlbench.evaluation.loop import Evaluation
 from rlbench.evaluation.pairing import in_turns
 from rlbench.evaluation.properties import Property
 from rlbench.evaluation.sources import Copies, Source, as_source
+from rlbench.evaluation.target import Ranges
 
 _LOGGER = logging.getLogger("rlbench.evaluator")
 _PAIRED_EPISODES_A_COPY = 16  # in one policy's turn; copies idle while its last episodes end
@@ -149,9 +150,7 @@ class Evaluator:
             first_check=num_initial_episodes,
             check_every=num_episodes_per_policy_run,
             joint_kappa=joint_kappa,
-            reward_bounds=bounds.reward_bounds,
-            length_bounds=bounds.length_bounds,
-            return_bounds=bounds.return_bounds,
+            ranges=Ranges(bounds.reward_bounds, bounds.length_bounds, bounds.return_bounds),
             paired=baseline is not None,
         )
         for warning in run.warnings:
@@ -175,8 +174,7 @@ class Evaluator:
         )
         saving = log if save_full_trajectory else None
         detail = replace(run.detail, trajectories=True) if saving else run.detail
-        step_limit = max(self.step_limit, int(bounds.longest) if bounds.longest < float("inf") else 0)
-        streams = _streams(teams, detail, episode_limit, seed, step_limit)
+        streams = _streams(teams, detail, episode_limit, seed, bounds.step_limit(self.step_limit))
         with frozen(envs) as independent, self._screen():
             if not independent:
                 for row in run.rows:

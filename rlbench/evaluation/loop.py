@@ -15,9 +15,9 @@ from rlbench.core.errors import ConfigError, suggest
 from rlbench.core.types import FloatArray, OpenProbability, PositiveFloat, PositiveInt
 from rlbench.core.validation import checked
 from rlbench.evaluation.combined import Threshold
-from rlbench.evaluation.properties import CHUNK, DifferenceProperty, Property, Ranges, unseen_probability
+from rlbench.evaluation.properties import CHUNK, DifferenceProperty, Property, unseen_probability
 from rlbench.evaluation.scoring import SampleStream
-from rlbench.evaluation.target import UNBOUNDED, Target
+from rlbench.evaluation.target import Ranges, Target
 
 _WATCH_GROWTH = 1.15
 _FIRST_WATCH = 10
@@ -43,7 +43,7 @@ class Evaluation:
     Args:
         time_limit: In minutes.
         joint_kappa: The probability that any row misses, shared equally among the rows.
-        reward_bounds, length_bounds, return_bounds: See `Ranges`.
+        ranges: The environment's `Ranges`, which bound the predefined properties.
         paired: Whether a baseline's episodes come too, which adds the rows <name>/baseline and <name>/difference.
         margins: By property name, a threshold to test its difference against.
         clear: A `Clearance`, if the run is a gate.
@@ -61,9 +61,7 @@ class Evaluation:
         first_check: PositiveInt = 100,
         check_every: PositiveInt = 50,
         joint_kappa: OpenProbability | None = None,
-        reward_bounds: Any = UNBOUNDED,
-        length_bounds: Any = (1, math.inf),
-        return_bounds: Any = None,
+        ranges: Any = None,
         paired: bool = False,
         margins: Mapping[str, float] | None = None,
         clear: Any = None,
@@ -81,7 +79,7 @@ class Evaluation:
         self._baselines = [prop.renamed(f"{prop.name}/baseline") for prop in self.properties] if paired else []
         self._differences: list[DifferenceProperty] = []
 
-        ranges = Ranges(reward_bounds, length_bounds, return_bounds)
+        ranges = ranges or Ranges()
         targets: dict[Property, Target] = {}
         for index, prop in enumerate(self.properties):
             targets[prop] = target = prop.get_target(ranges)
@@ -311,7 +309,7 @@ class Evaluation:
         """Of relative errors on means that lie within two standard errors of 0."""
         readings = {row.name: row.get_reading() for row in self._awaited if row.relative_error}
         return [
-            f"The mean of {name} may be 0, and then no relative error is ever met; use an absolute epsilon or a limit."
+            f"The mean of {name} may be 0, and then no relative error is ever met; use an absolute epsilon."
             for name, reading in readings.items()
             if reading.n and reading.n * reading.mean**2 <= 4 * reading.variance and not reading.converged
         ]

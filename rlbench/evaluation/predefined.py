@@ -12,9 +12,9 @@ from rlbench.core.errors import ConfigError, suggest
 from rlbench.core.types import Probability
 from rlbench.core.validation import checked
 from rlbench.evaluation.method import Method
-from rlbench.evaluation.properties import Property, Ranges, requested
-from rlbench.evaluation.selection import Choice, Statistic
-from rlbench.evaluation.target import UNBOUNDED, Bounds, Target
+from rlbench.evaluation.properties import Property
+from rlbench.evaluation.selection import Choice, Statistic, requested
+from rlbench.evaluation.target import UNBOUNDED, Bounds, Ranges, Target
 
 
 def return_bounds(ranges: Ranges, gamma: float) -> Bounds:

@@ -2,79 +2,26 @@
 
 import copy
 import math
-import numbers
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Self
+from dataclasses import replace
+from typing import Any, Literal, Self
 
 import numpy as np
-import pydantic
 
 from rlbench.core.episodes import Detail, Episodes
-from rlbench.core.errors import ConfigError, RunError
+from rlbench.core.errors import ConfigError
 from rlbench.core.results import Metric
-from rlbench.core.types import FloatArray, IntArray, OpenProbability, PositiveFloat, PositiveInt
-from rlbench.core.validation import checked
+from rlbench.core.types import FloatArray, IntArray
 from rlbench.evaluation.combined import Difference, Threshold
 from rlbench.evaluation.method import Method
-from rlbench.evaluation.selection import METHODS, Choice, Statistic, method_named
-from rlbench.evaluation.target import UNBOUNDED, Bounds, Reading, Target
+from rlbench.evaluation.samples import BadSample, admitted
+from rlbench.evaluation.selection import Choice, Statistic, requested
+from rlbench.evaluation.target import UNBOUNDED, Bounds, Ranges, Reading, Target
 
-Bound = Annotated[float, pydantic.AllowInfNan()] | None
 CheckFn = Callable[[Any, Sequence[Any]], Any]
 
 CHUNK = 4096  # samples handled at once: enough to hide Python's overhead, few enough to stay in cache
-_ROUNDING = 1e-9
-
-
-class BadSample(RunError, ValueError):
-    """A sample that is not a finite number within its property's bounds. Dropping it would bias the estimate."""
-
-
-@dataclass(frozen=True)
-class Ranges:
-    """What an environment declares of its episodes, from which predefined properties get their bounds."""
-
-    reward: Bounds = UNBOUNDED  # of one step
-    length: Bounds = (1, math.inf)
-    returns: Callable[[float], Bounds] | None = None  # by discount, where it is known more tightly
-
-
-@checked
-def requested(
-    st_method: Any = None,
-    epsilon: PositiveFloat | Literal["auto"] | None = 0.1,
-    kappa: OpenProbability = 0.05,
-    bounds: tuple[Bound, Bound] | None = None,
-    min_samples: PositiveInt | None = None,
-    relative_error: bool = False,
-    binomial: bool = False,
-    sound: bool | None = None,
-    statistic: Any = None,
-) -> tuple[Target, Choice]:
-    """Check a property's statistical settings. A method object brings its own epsilon, kappa and bounds."""
-    if not isinstance(statistic, Statistic | None):
-        raise ConfigError(f"statistic must be a Quantile, a CVaR or a Threshold, got {statistic!r}")
-    if type(st_method) in METHODS.values():
-        return st_method.target, Choice(type(st_method), sound, statistic)
-    if not isinstance(st_method, str | None):
-        raise ConfigError(f"st_method must be the name of a method, such as 'hoeffding', got {st_method!r}")
-    least, most = (
-        given if given is not None else end for given, end in zip(bounds or UNBOUNDED, UNBOUNDED, strict=True)
-    )
-    if not least < most:
-        raise ConfigError(f"bounds must be (least, greatest) with least < greatest, got ({least}, {most})")
-    if relative_error and epsilon in (None, "auto"):
-        raise ConfigError("relative_error needs a number as epsilon; for 5% of the mean give epsilon 0.05")
-    named = None if st_method is None else method_named(st_method)
-    binomial = binomial or (named is not None and named.needs_binomial and (least, most) in ((0, 1), UNBOUNDED))
-    if binomial and (least > 0 or most < 1):
-        raise ConfigError(f"binomial samples are 0 or 1, so leave out the bounds ({least}, {most})")
-    if isinstance(statistic, Threshold):
-        epsilon, relative_error = None, False
-    target = Target(epsilon, kappa, (0.0, 1.0) if binomial else (least, most), relative_error, binomial, min_samples)
-    return target, Choice(named, sound, statistic)
 
 
 class Property:
@@ -147,7 +94,9 @@ class Property:
     def add_samples(self, samples: Any) -> None:
         """Add samples in order. Those before a bad one are kept."""
         first = self.num_episodes
-        good, complaint = self.admitted(samples if isinstance(samples, np.ndarray) else list(samples))
+        good, complaint = admitted(
+            samples if isinstance(samples, np.ndarray) else list(samples), self.bounds, self.binomial
+        )
         self._extend(good)
         if complaint:
             raise BadSample(f"property {self.name}: episode {first + len(good)} gave {complaint}")
@@ -234,20 +183,6 @@ class Property:
         """The sample of each episode. Properties that read trajectories have `check` instead."""
         raise NotImplementedError
 
-    def admitted(self, samples: Any) -> tuple[FloatArray, str | None]:
-        """The samples before the first bad one, clipped of rounding errors, and what is wrong with that one."""
-        values, complaint = _as_numbers(samples)
-        least, most = self.bounds
-        finite = [abs(bound) for bound in self.bounds if math.isfinite(bound)]
-        slack = _ROUNDING * (most - least if 0 < most - least < math.inf else max([1.0, *finite]))
-        good = np.isfinite(values) & (values >= least - slack) & (values <= most + slack)
-        if self.binomial:
-            good &= np.abs(values - np.rint(values)) <= slack
-        if not good.all():
-            where = tuple(np.argwhere(~good)[0])
-            values, complaint = values[: where[0]], self._complaint(float(values[where]))
-        return np.rint(values) if self.binomial else np.clip(values, least, most), complaint
-
     def looked_ahead(self, samples: FloatArray, at: IntArray | None = None) -> tuple[Method, Reading]:
         """The method after these samples and its readings, without changing the property; see `adopt`."""
         method = self._method if self._method.n else self._new_method(samples)
@@ -272,13 +207,6 @@ class Property:
     def _method_for(self, samples: FloatArray | None) -> Method:
         columns = None if samples is None or samples.ndim == 1 else samples.shape[1]
         return replace(self._choice, columns=columns)(self._target)
-
-    def _complaint(self, value: float) -> str:
-        if not math.isfinite(value):
-            return f"{value}, which is not a finite number; no sample is dropped, so mend what produced it"
-        if self.binomial:
-            return f"{value!r}, but a binomial sample is 0 or 1; for other values give bounds in place of binomial"
-        return f"{value!r}, outside the bounds {list(self.bounds)}; give bounds that no episode can leave"
 
 
 class CustomProperty(Property):
@@ -365,21 +293,3 @@ def create_custom_property(
 def unseen_probability(n: int, kappa: float) -> float:
     """The probability that an outcome may have and still, with probability kappa, be absent from n samples."""
     return -math.expm1(math.log(kappa) / n)
-
-
-def _as_numbers(samples: FloatArray | list[Any]) -> tuple[FloatArray, str | None]:
-    """The samples before the first that is no number, and a complaint about that one."""
-    if isinstance(samples, np.ndarray) and samples.dtype.kind in "biuf":
-        return samples.astype(np.float64, copy=False), None
-    values: list[Any] = []
-    for sample in samples:
-        # An array or tensor of one element counts as its number.
-        number = sample.item() if type(sample) is not float and _is_single(sample) else sample
-        if not isinstance(number, float | numbers.Real):
-            return np.array(values, float), f"{sample!r:.60}, which is not a number; return one for each episode"
-        values.append(number)
-    return np.array(values, float), None
-
-
-def _is_single(sample: Any) -> bool:
-    return hasattr(sample, "item") and math.prod(getattr(sample, "shape", ())) == 1

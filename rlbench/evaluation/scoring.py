@@ -10,7 +10,8 @@ import numpy as np
 from rlbench.core.episodes import Episodes
 from rlbench.core.errors import RunError
 from rlbench.core.types import FloatArray
-from rlbench.evaluation.properties import BadSample, CustomProperty, Property
+from rlbench.evaluation.properties import CustomProperty, Property
+from rlbench.evaluation.samples import BadSample, admitted
 
 _CHECKING_SECONDS = 0.1  # slow functions hand back this often, so that a time limit holds within a large batch
 
@@ -90,7 +91,7 @@ class SampleStream:
     def _admit(self, scores: dict[Property, Any], count: int) -> None:
         self._samples = []
         for prop in self._properties:
-            samples, complaint = prop.admitted(scores[prop][:count])
+            samples, complaint = admitted(scores[prop][:count], prop.bounds, prop.binomial)
             if complaint:
                 count = len(samples)
                 self._failure = BadSample(f"property {prop.name}: {self._describe(count)} gave {complaint}")

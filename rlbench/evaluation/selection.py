@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from rlbench.core.errors import ConfigError, suggest
+from rlbench.core.types import OpenProbability, PositiveFloat, PositiveInt
+from rlbench.core.validation import checked
 from rlbench.evaluation.betting import Betting, Binomial
 from rlbench.evaluation.classical import (
     AdjustedNormal,
@@ -18,7 +21,7 @@ from rlbench.evaluation.classical import (
 from rlbench.evaluation.combined import Hedged, Largest, Threshold, ThresholdTest
 from rlbench.evaluation.method import Known, Method
 from rlbench.evaluation.tails import DKW, AnytimeBand, CVaR, FixedBand, Quantile
-from rlbench.evaluation.target import Target
+from rlbench.evaluation.target import UNBOUNDED, Bound, Target, as_bounds
 
 Statistic = Quantile | CVaR | Threshold
 
@@ -106,3 +109,37 @@ class Choice:
             raise ConfigError("a quantile or CVaR takes no method but dkw, and that only without an epsilon")
         fixed = self.named is DKW or (target.fixed and target.epsilon is None)
         return (FixedBand if fixed else AnytimeBand)(target, statistic)
+
+
+@checked
+def requested(
+    st_method: Any = None,
+    epsilon: PositiveFloat | Literal["auto"] | None = 0.1,
+    kappa: OpenProbability = 0.05,
+    bounds: tuple[Bound, Bound] | None = None,
+    min_samples: PositiveInt | None = None,
+    relative_error: bool = False,
+    binomial: bool = False,
+    sound: bool | None = None,
+    statistic: Any = None,
+) -> tuple[Target, Choice]:
+    """Check a property's statistical settings. A method object brings its own epsilon, kappa and bounds."""
+    if not isinstance(statistic, Statistic | None):
+        raise ConfigError(f"statistic must be a Quantile, a CVaR or a Threshold, got {statistic!r}")
+    if type(st_method) in METHODS.values():
+        return st_method.target, Choice(type(st_method), sound, statistic)
+    if not isinstance(st_method, str | None):
+        raise ConfigError(f"st_method must be the name of a method, such as 'hoeffding', got {st_method!r}")
+    least, most = as_bounds(bounds)
+    if not least < most:
+        raise ConfigError(f"bounds must be (least, greatest) with least < greatest, got ({least}, {most})")
+    if relative_error and epsilon in (None, "auto"):
+        raise ConfigError("relative_error needs a number as epsilon; for 5% of the mean give epsilon 0.05")
+    named = None if st_method is None else method_named(st_method)
+    binomial = binomial or (named is not None and named.needs_binomial and (least, most) in ((0, 1), UNBOUNDED))
+    if binomial and (least > 0 or most < 1):
+        raise ConfigError(f"binomial samples are 0 or 1, so leave out the bounds ({least}, {most})")
+    if isinstance(statistic, Threshold):
+        epsilon, relative_error = None, False
+    target = Target(epsilon, kappa, (0.0, 1.0) if binomial else (least, most), relative_error, binomial, min_samples)
+    return target, Choice(named, sound, statistic)

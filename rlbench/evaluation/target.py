@@ -1,14 +1,17 @@
 """What an interval is asked for, and what it reads after some samples."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+import pydantic
 
 from rlbench.core.types import BoolArray, FloatArray
 
 Bounds = tuple[float, float]
+Bound = Annotated[float, pydantic.AllowInfNan()] | None  # as users give one: None is infinite
 Epsilon = float | Literal["auto"] | None
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -17,6 +20,20 @@ AUTO_SHARE_OF_VALUE = 0.01
 AUTO_SHARE_OF_DEVIATION = 0.05
 AUTO_SHARE_OF_RARE_RATE = 0.5
 AUTO_SHARE_OF_RANGE = 0.0005  # the floor for a rate, and for samples that are all zero but for rounding
+
+
+def as_bounds(given: tuple[float | None, float | None] | None) -> Bounds:
+    least, most = given or UNBOUNDED
+    return -math.inf if least is None else least, math.inf if most is None else most
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """What an environment declares of its episodes, from which predefined properties get their bounds."""
+
+    reward: Bounds = UNBOUNDED  # of one step
+    length: Bounds = (1, math.inf)
+    returns: Callable[[float], Bounds] | None = None  # by discount, where it is known more tightly
 
 
 class Reading(NamedTuple):
@@ -50,6 +67,7 @@ class Target:
     timed: bool = False  # a time limit can end it
     below: float | None = None  # thresholds that the interval is to clear, in place of an epsilon
     above: float | None = None
+    fineness: float = 1.0  # see `Measure`
 
     @property
     def span(self) -> float:
@@ -70,7 +88,7 @@ class Target:
             return math.inf
         if self.epsilon != "auto":
             return self.epsilon * np.abs(value) if self.relative_error else self.epsilon
-        of_deviation = AUTO_SHARE_OF_DEVIATION * np.sqrt(variance)
+        of_deviation = AUTO_SHARE_OF_DEVIATION / self.fineness * np.sqrt(variance)
         floor = AUTO_SHARE_OF_RANGE * self.span if math.isfinite(self.span) else 0.0
         if self.binomial:
             return np.maximum(np.minimum(of_deviation, AUTO_SHARE_OF_RARE_RATE * np.minimum(value, 1 - value)), floor)

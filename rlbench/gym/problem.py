@@ -6,11 +6,10 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
-import pydantic
 
 from rlbench.core.episodes import Detail, Episodes
 from rlbench.core.errors import ConfigError, NotApplicable
@@ -24,14 +23,13 @@ from rlbench.evaluation.collector import STEP_LIMIT, EpisodeSeeds, collect
 from rlbench.evaluation.env_bounds import env_bounds
 from rlbench.evaluation.envs import COPY_BYTES, has_statistics, learning_wrappers
 from rlbench.evaluation.sources import Copies, Source, Vector
+from rlbench.evaluation.target import Bound, as_bounds
 from rlbench.gym.making import make_env, read_wrapper
 from rlbench.gym.policy import Policy, mask_reader, uniform_policy
 from rlbench.gym.randomness import SeedGlobals, draws_from_globals, with_own_globals
 from rlbench.gym.sb3 import Sb3Model
 from rlbench.gym.tables import trajectory_table
 from rlbench.gym.user_policy import user_policy
-
-Bound = Annotated[float, pydantic.AllowInfNan()] | None
 
 COPIES, NATIVE_COPIES = 32, 1024
 UNTIMED_COPIES = 8  # few, so that an episode that never ends is noticed within seconds
@@ -75,7 +73,7 @@ class GymProblem(Problem):
         self.reward_bounds, self.length_bounds = self.bounds.reward_bounds, self.bounds.length_bounds
 
         timed = math.isfinite(self.bounds.longest)
-        self.step_limit = max(step_limit, int(self.bounds.longest)) if timed else step_limit
+        self.step_limit = self.bounds.step_limit(step_limit)
         self.num_envs = num_envs or (NATIVE_COPIES if native else COPIES if timed else UNTIMED_COPIES)
         copy_bytes = NATIVE_COPY_BYTES if native else COPY_BYTES
         require_memory(self.num_envs * copy_bytes, f"env.num_envs={self.num_envs}", "use fewer copies")
@@ -194,7 +192,7 @@ def _require_native(env: gymnasium.Env[Any, Any], wrapped: bool) -> None:
 
 
 def _as_range(bounds: tuple[float | None, float | None]) -> tuple[float, float]:
-    low, high = -math.inf if bounds[0] is None else bounds[0], math.inf if bounds[1] is None else bounds[1]
+    low, high = as_bounds(bounds)
     if not low <= high or low == math.inf or high == -math.inf:
         raise ConfigError(f"env.reward_bounds must be [least, most] for the reward of one step, got {list(bounds)}")
     return low, high

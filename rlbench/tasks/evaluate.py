@@ -95,15 +95,13 @@ class Evaluate(Task):
 
         rows = [prop.name + suffix for prop in properties for suffix in (_PAIRED_ROWS if paired else ("",))]
         _refuse_clashes(rows)
-        gate, ranges = run.gate, ranges_of(problem)
+        gate = run.gate
         return Evaluation(
             properties,
             episode_limit=self.episode_limit or (problem.episode_limit if self.time_limit is None else None),
             time_limit=self.time_limit,
             joint_kappa=self.joint_kappa,
-            reward_bounds=ranges.reward,
-            length_bounds=ranges.length,
-            return_bounds=ranges.returns,
+            ranges=ranges_of(problem),
             paired=paired,
             margins=margins,
             clear=Clearance(gate.metric, gate.below, gate.above) if gate and gate.metric in rows else None,

@@ -21,10 +21,10 @@ from rlbench.evaluation.predefined import (
     attributes_of,
     definition_of,
 )
-from rlbench.evaluation.properties import Bound, CheckFn, CustomProperty, Property, Ranges, requested
-from rlbench.evaluation.selection import Choice, Statistic, method_named
+from rlbench.evaluation.properties import CheckFn, CustomProperty, Property
+from rlbench.evaluation.selection import Choice, Statistic, method_named, requested
 from rlbench.evaluation.tails import CVaR, Quantile
-from rlbench.evaluation.target import Target
+from rlbench.evaluation.target import Bound, Ranges, Target
 
 _FORMS = "write a list of ids, [total_reward,termination], or names with settings, {crash:{id:termination}}"
 
@@ -117,7 +117,7 @@ def _build(name: str, settings: Settings, others: Mapping[str, Any], problem: Pr
     if measure := problem.properties.get(key):
         _refuse_others(others, f"{key} has no settings of its own")
         target, choice = _request(replace(settings, binomial=settings.binomial or measure.binomial))
-        return MeasureProperty(name, key, measure, target, choice)
+        return MeasureProperty(name, key, measure, replace(target, fineness=measure.fineness), choice)
     key, definition = definition_of(key)
     if "threshold" not in definition.attributes:
         _refuse_threshold(others)

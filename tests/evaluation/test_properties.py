@@ -15,6 +15,7 @@ from rlbench.evaluation import (
     create_predefined_property,
     get_predefined_properties,
 )
+from rlbench.evaluation.target import Ranges
 
 INF = math.inf
 
@@ -91,20 +92,20 @@ def test_the_method_follows_from_what_is_known(settings, run, method, guarantee)
 @pytest.mark.parametrize(
     ("key", "settings", "declared", "bounds"),
     [
-        ("episode_length", {}, {"length_bounds": (1, 500)}, (1, 500)),
-        ("total_reward", {}, {"reward_bounds": (-1, 2), "length_bounds": (1, 10)}, (-10, 20)),
-        ("total_reward", {}, {"reward_bounds": (1, 1), "length_bounds": (8, 500)}, (8, 500)),
-        ("total_reward", {}, {"reward_bounds": (-1, 0)}, (-INF, 0)),
-        ("return", {"gamma": 0.5}, {"reward_bounds": (-3, -1)}, (-6, -1)),
-        ("return", {}, {"reward_bounds": (0, 1), "return_bounds": lambda gamma: (0, gamma)}, (0, 0.99)),
-        ("episode_length", {"bounds": (None, 20)}, {"length_bounds": (1, 500)}, (1, 20)),
+        ("episode_length", {}, {"length": (1, 500)}, (1, 500)),
+        ("total_reward", {}, {"reward": (-1, 2), "length": (1, 10)}, (-10, 20)),
+        ("total_reward", {}, {"reward": (1, 1), "length": (8, 500)}, (8, 500)),
+        ("total_reward", {}, {"reward": (-1, 0)}, (-INF, 0)),
+        ("return", {"gamma": 0.5}, {"reward": (-3, -1)}, (-6, -1)),
+        ("return", {}, {"reward": (0, 1), "returns": lambda gamma: (0, gamma)}, (0, 0.99)),
+        ("episode_length", {"bounds": (None, 20)}, {"length": (1, 500)}, (1, 20)),
     ],
 )
 def test_open_bounds_are_derived_anew_for_each_environment(key, settings, declared, bounds):
     prop = create_predefined_property(key, **settings)
-    Evaluation([prop], reward_bounds=(0, 1), length_bounds=(2, 3))
+    Evaluation([prop], ranges=Ranges(reward=(0, 1), length=(2, 3)))
 
-    Evaluation([prop], **declared)
+    Evaluation([prop], ranges=Ranges(**declared))
 
     assert prop.bounds == pytest.approx(bounds)
 
