@@ -137,14 +137,17 @@ class Batch:
 
     @cached_property
     def _log_policies(self) -> tuple[Tensor, ...]:
-        """Both directions in one ragged log-softmax, since a small step's cost lies in the number of operations."""
+        """Both directions in one log-softmax, since a small step's cost lies in the number of operations."""
         graph, model, (states, rows) = self.graph, self.model, self._visited
         positions, groups, members, chosen_groups = index_choices(
             (graph.offsets, graph.in_offsets, graph.in_edges, graph.in_ranks),
-            (model.stride, model.forward_columns, model.backward_columns),
+            (model.stride, model.forward_columns, model.backward_columns, model.width),
             *(states, rows, self.edges),
         )
         logits = self._take(self._outputs, positions)
+        if model.width:
+            table = logits.masked_fill_(model.tensor(groups < 0), -np.inf).view(-1, model.width)
+            return self._take(table.log_softmax(1).view(-1), members).chunk(2)
         _, shifted, log_sums = _shifted_and_log_sums(logits, model.tensor(groups), 2 * len(states))
         return (self._take(shifted, members) - self._take(log_sums, chosen_groups)).chunk(2)
 

@@ -268,6 +268,8 @@ class Environment(ABC):
 
         if mask is None and states_from is not None:
             mask = [self.get_mask(state, False, is_backward) for state in states_from]
+        if isinstance(mask, list):
+            mask = list(map(_plain, mask))
         invalid = torch.as_tensor(False if mask is None else mask, dtype=torch.bool, device=logits.device)
         if logits.ndim != 2 or logits.shape[1] != self.action_space_dim:
             raise ConfigError(f"logits must have shape (batch, {self.action_space_dim}), got {tuple(logits.shape)}")
@@ -301,6 +303,9 @@ class Environment(ABC):
     ) -> "Tensor":
         """The masked log-softmax of each row at its action."""
         chosen = self.actions2indices(actions).to(logits.device)
+        if mask is None and states_from is not None and is_backward:  # whoever undoes eos was done
+            ends = (chosen == self.action_space_dim - 1).tolist()
+            mask = [self.get_mask(state, done, backward=True) for state, done in zip(states_from, ends, strict=True)]
         return self._masked(logits, mask, states_from, is_backward).log_softmax(1).gather(1, chosen[:, None])[:, 0]
 
 

@@ -13,6 +13,7 @@ from rlbench.dag import passes
 from rlbench.dag.graph import Graph, graph_of
 
 Backward = Literal["uniform", "max_entropy"]
+NOT_A_POLICY = "a policy holds log-probabilities that sum to 1 at each state; make one with log_softmax"
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,14 @@ def log_softmax(environment: Any, logits: ArrayLike) -> FloatArray:
     return shifted - np.log(np.add.reduceat(np.exp(shifted), graph.offsets[:-1])).repeat(graph.degrees)
 
 
+def as_policy(graph: Graph, log_policy: ArrayLike) -> FloatArray:
+    """Remove a policy's rounding errors, but refuse probabilities or logits, which would act as another policy."""
+    normalised = log_softmax(graph, log_policy)
+    if not np.allclose(normalised, log_policy, atol=1e-3):
+        raise ConfigError(NOT_A_POLICY)
+    return normalised
+
+
 def _by_edge(graph: Graph, values: ArrayLike) -> FloatArray:
     array = np.asarray(values, float)
     if array.shape != (graph.n_edges,):
@@ -104,7 +113,7 @@ def log_visits(environment: Any, log_policy: ArrayLike) -> FloatArray:
     log_policy = _by_edge(graph, log_policy)
     visits = passes.log_sums_from_source(graph.offsets, graph.targets, graph.order, log_policy)
     if not abs(visits[graph.sink]) < 1e-3 or np.isnan(log_policy.max()):
-        raise ConfigError("a policy holds log-probabilities that sum to 1 at each state; make one with log_softmax")
+        raise ConfigError(NOT_A_POLICY)
     return visits[:-1]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -76,7 +77,9 @@ class Graph:
         if not integers or origins.ndim != 1 or origins.shape != targets.shape or not len(origins):
             raise ConfigError("origins and targets must be equally long, non-empty lists of integers")
         highest = int(max(origins.max(), targets.max(), source or 0))
-        n = highest + 1 if labels is None else len(labels)
+        n = highest + 1 if labels is None else len(labels := list(labels))
+        if labels is not None and len(set(map(str, labels))) < n:
+            raise ConfigError(f"two states are labelled {Counter(map(str, labels)).most_common(1)[0][0]}; rename one")
         if origins.min() < 0 or targets.min() < STOP or highest >= n or (source or 0) < 0:
             raise ConfigError(f"states must be numbered from 0 to {n - 1}, with {STOP} as the target of a stop")
         require_graph_memory(n + len(origins), f"a graph of {n:,} states", "number the states without gaps")
@@ -151,6 +154,8 @@ class Graph:
             ~np.isnan(given) & ~terminating, "reward without a stop at {}: add -1 as a child, or drop the reward"
         )
         if floor is not None:
+            if not 0 < floor < np.inf:
+                raise ConfigError(f"reward_floor must be a positive number, got {floor}")
             given = np.fmax(given, np.log(floor) if log else floor)
         self.refuse(np.isnan(given) & terminating, "missing reward for terminating {}: give one, or set reward_floor")
         if not log:
@@ -195,7 +200,7 @@ class Graph:
 
     @cached_property
     def _label_array(self) -> np.ndarray:
-        return np.array(self.labels, dtype=object)
+        return np.fromiter(self.labels, dtype=object)
 
     @cached_property
     def origins(self) -> IntArray:

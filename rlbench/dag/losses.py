@@ -24,7 +24,7 @@ def balance_residuals(batch: Batch, log_flow: Tensor) -> Tensor:
 
 def tb(batch: Batch) -> Tensor:
     """Trajectory balance: Malkin et al. (2022)."""
-    return (batch.log_z - log_z_estimates(batch)).square().mean()
+    return torch.nn.functional.mse_loss(log_z_estimates(batch), batch.log_z.expand(len(batch)))
 
 
 def vargrad(batch: Batch) -> Tensor:

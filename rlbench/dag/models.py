@@ -19,6 +19,7 @@ from rlbench.dag.sampler import Network, Singles
 BYTES_PER_PARAMETER = 24  # itself, its gradient with temporaries, and Adam's two moments
 ROWS_A_BLOCK = 32
 MOST_DENSE_INPUTS = 32  # up to here, multiplying by one-hots is quicker than summing rows
+MOST_PADDED = 8  # choices at a state; up to here, a padded softmax is quicker than a ragged one
 CHUNK_ENTRIES = 2**19  # of activations at a time, when evaluating every state
 CPU = torch.device("cpu")
 
@@ -34,6 +35,8 @@ class Model(ABC):
         self.graph, self.device, self.dtype = graph, device, dtype
         self.log_z = self._parameter(np.zeros(()))
         self.scratch = np.zeros(graph.n_states, np.int64)
+        widest = int(max(graph.degrees.max(), graph.n_parents[:-1].max()))
+        self.width = widest if widest <= MOST_PADDED else 0
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on the model's device and, if it holds floats, in the model's precision."""

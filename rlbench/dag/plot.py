@@ -59,14 +59,20 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
     """Edges as wide as their flows. The flow that stops at a state is written under it."""
     scale, unit = (np.exp(log_z), f"Z = {np.exp(log_z):.4g}") if abs(log_z) < 9 else (1.0, "shares of Z")
     places, moves = _layout(graph), np.flatnonzero(graph.targets != graph.sink)
-    size = 22 if graph.n_states <= 16 else 16
+    names, nodes = [_short(label) for label in graph.labels], []
+    for label, (x, y), rank in zip(names, places, graph.terminal_ranks, strict=True):
+        shape = "circle,pad=0.45" if len(label) <= 2 else "round,pad=0.45"
+        box = {"boxstyle": shape, "fc": "#ffd9a8" if rank >= 0 else "white", "ec": "0.3"}
+        nodes.append(axes.text(x, y, label, size=8, ha="center", va="center", bbox=box, zorder=0).get_bbox_patch())
+    axes.scatter(*places.T, s=0)  # texts do not set the limits
     inches = np.array([5.5, 2.8]) / np.maximum(np.ptp(places, axis=0), 1)  # roughly, for a unit of each axis
     taken = list(places * inches)
     for edge in moves:
         start, end = places[graph.origins[edge]], places[graph.targets[edge]]
         bend = 0.0 if end[0] - start[0] == 1 else 0.2 if start[1] + end[1] < 0 else -0.2
         arrow = {"arrowstyle": "-|>", "color": "C0", "alpha": 0.6, "lw": 0.4 + 6 * shares[edge], "joinstyle": "miter"}
-        arrow |= {"shrinkA": size / 2, "shrinkB": size / 2 + 1, "connectionstyle": f"arc3,rad={bend}"}
+        arrow |= {"patchA": nodes[graph.origins[edge]], "patchB": nodes[graph.targets[edge]], "shrinkA": 0}
+        arrow |= {"connectionstyle": f"arc3,rad={bend}"}
         axes.annotate("", end, start, arrowprops=arrow, zorder=1)
         if len(moves) <= MOST_EDGES_LABELLED:
             backing = {"fc": "white", "ec": "none", "pad": 0.5, "alpha": 0.8}
@@ -75,14 +81,10 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
             taken.append(_along_arc(ends * inches, bend, share))
             text, spot = f"{scale * shares[edge]:.3g}", functools.partial(_when_drawn, axes, ends, bend, share)
             axes.annotate(text, (0, 0), xycoords=spot, size=8, ha="center", va="center", bbox=backing)
-    colours = np.where(graph.terminal_ranks >= 0, "#ffd9a8", "white").tolist()
-    axes.scatter(places[:, 0], places[:, 1], s=size**2, c=colours, edgecolors="0.3", zorder=2)
-    for label, (x, y) in zip(graph.labels, places, strict=True):
-        axes.text(x, y, _short(label), size=8, ha="center", va="center", zorder=3)
     for state, edge in zip(graph.terminals, graph.stop_edges, strict=True):
-        text, below = f"{scale * shares[edge]:.3g}", (0, -size / 2 - 9)
+        text, below = f"{scale * shares[edge]:.3g}", (0, -19)
         axes.annotate(text, places[state], below, textcoords="offset points", size=8, ha="center", color="#a85400")
-    axes.set(title=f"flows ({unit}); orange states terminate", xmargin=0.07, ymargin=0.2)
+    axes.set(title=f"flows ({unit}); orange states terminate", xmargin=0.05 + 0.008 * max(map(len, names)), ymargin=0.2)
     axes.set_axis_off()
 
 
@@ -105,7 +107,9 @@ def _when_drawn(axes: Axes, ends: FloatArray, bend: float, share: float, rendere
 
 
 def _short(label: object) -> str:
-    return str(label) if len(str(label)) <= 12 else f"{label!s:.11}…"
+    """Long names lose their middle: those of states that grow from one another differ at their ends."""
+    text = " ".join(str(label).split())
+    return text if len(text) <= 13 else f"{text[:5]}…{text[-7:]}"
 
 
 def _distribution(axes: Axes, graph: Graph, reached: FloatArray, target: FloatArray, name: str) -> None:

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from rlbench.core.errors import ConfigError
 from rlbench.core.memory import require_memory
 from rlbench.core.streams import generator
-from rlbench.core.types import FloatArray, IntArray
+from rlbench.core.types import FloatArray, IntArray, NonNegativeInt
+from rlbench.core.validation import checked
 from rlbench.dag import passes
-from rlbench.dag.exact import log_softmax
+from rlbench.dag.exact import as_policy, log_softmax
 from rlbench.dag.graph import STOP, Graph, graph_of
 from rlbench.dag.grid import Grid
 
@@ -93,7 +94,7 @@ class Sampler:
 
     def __init__(self, environment: Any, log_policy: ArrayLike):
         self.graph = graph_of(environment)
-        self.log_policy = log_softmax(self.graph, log_policy)
+        self.log_policy = as_policy(self.graph, log_policy)
         self._cumulative = passes.cumulative_shares(self.graph.offsets, np.exp(self.log_policy))
 
     def draw(self, n: int, rng: np.random.Generator) -> Trajectories:
@@ -104,6 +105,7 @@ class Sampler:
         return Trajectories(graph, edges[:used])
 
 
-def sample(environment: Any, log_policy: ArrayLike, n: int, seed: int = 0) -> Trajectories:
+@checked
+def sample(environment: Any, log_policy: Any, n: NonNegativeInt, seed: NonNegativeInt = 0) -> Trajectories:
     """Draw `n` trajectories from a policy."""
     return Sampler(environment, log_policy).draw(n, generator(seed, "trajectories"))

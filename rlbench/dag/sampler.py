@@ -122,7 +122,7 @@ def distinct(states: IntArray, scratch: IntArray) -> tuple[IntArray, IntArray]:
 @compiled
 def index_choices(
     graph: tuple[IntArray, IntArray, IntArray, IntArray],
-    layout: tuple[int, IntArray, IntArray],
+    layout: tuple[int, IntArray, IntArray, int],
     states: IntArray,
     rows: IntArray,
     edges: IntArray,
@@ -131,17 +131,18 @@ def index_choices(
 
     Returns their positions in the model's output and their groups; then the member and the group of each of the
     T transitions, and of its undoing. After a stop comes the source, whose one placeholder for a parent undoes
-    the stop with probability 1.
+    the stop with probability 1. Shorter groups are padded to `width` entries, whose group is -1.
     """
-    (offsets, in_offsets, in_edges, in_ranks), (stride, forward, backward) = graph, layout
-    starts = np.zeros(2 * len(states) + 1, np.int64)
-    for row, state in enumerate(states):
-        starts[2 * row + 1] = starts[2 * row] + offsets[state + 1] - offsets[state]
-        starts[2 * row + 2] = starts[2 * row + 1] + max(in_offsets[state + 1] - in_offsets[state], 1)
-    positions, groups = np.zeros(starts[-1], np.int64), np.empty(starts[-1], np.int64)
-    for group in range(2 * len(states)):
+    (offsets, in_offsets, in_edges, in_ranks), (stride, forward, backward, width) = graph, layout
+    sizes, starts = np.empty(2 * len(states), np.int64), np.zeros(2 * len(states) + 1, np.int64)
+    for group in range(len(sizes)):
+        state, ends = states[group // 2], in_offsets if group % 2 else offsets
+        sizes[group] = max(ends[state + 1] - ends[state], 1)
+        starts[group + 1] = starts[group] + max(sizes[group], width)
+    positions, groups = np.zeros(starts[-1], np.int64), np.full(starts[-1], -1)
+    for group, size in enumerate(sizes):
         row, state = group // 2, states[group // 2]
-        for k in range(starts[group + 1] - starts[group]):
+        for k in range(size):
             groups[starts[group] + k] = group
             if group % 2 == 0:
                 positions[starts[group] + k] = stride * row + forward[offsets[state] + k]

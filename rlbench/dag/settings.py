@@ -9,7 +9,7 @@ from rlbench.core.validation import validate
 from rlbench.dag.graph import Graph
 from rlbench.dag.grid import Grid
 
-LEARNING_RATES = {"table": 0.07, "mlp": 1e-3}
+FEWEST_STEPS, MOST_STEPS = 2000, 20_000
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,9 @@ class Training:
     """What `train` and `Trainer` take as keywords."""
 
     model: Literal["auto", "table", "mlp"] = "auto"  # auto: mlp on the hypergrid, whose states have features
-    steps: PositiveInt = 2000
+    steps: PositiveInt | None = None  # None: by `schedule`
     batch_size: PositiveInt = 16  # fresh trajectories a step
-    lr: PositiveFloat | None = None  # Adam's rate; None: by model, from LEARNING_RATES
+    lr: PositiveFloat | None = None  # Adam's rate; None: by `schedule`
     log_z_lr: PositiveFloat = 0.1
     decay: Probability = 0.5  # the last share of the steps, over which the rates fall linearly to 0
     hidden: PositiveInt = 256  # the MLP's width
@@ -48,6 +48,14 @@ class Training:
         if model == "table":
             self.refuse_unused(["hidden", "layers"], "model=mlp")
         return model
+
+    def schedule(self, graph: Graph) -> tuple[int, float]:
+        """The steps and the rate. A larger table sees each entry less often, so it takes more and smaller steps."""
+        if self.model_for(graph) == "mlp":
+            return self.steps or FEWEST_STEPS, self.lr or 1e-3
+        affordable = 10**9 // graph.n_edges  # each step updates the whole table
+        steps = max(min(10 * graph.n_edges, MOST_STEPS, affordable), FEWEST_STEPS)
+        return self.steps or steps, self.lr or min(max(14 / graph.n_edges, 0.02), 0.07)
 
     def refuse_unused(self, names: list[str], needed: str) -> None:
         """Refuse a setting that differs from its default although it would be ignored."""

@@ -14,6 +14,7 @@ from rlbench.core.imports import UserObject, import_object
 from rlbench.core.protocol import Solver
 from rlbench.core.results import Metric, Progress, Result
 from rlbench.core.saved import Saved
+from rlbench.core.search import Range, Search, Statistic
 from rlbench.core.types import Columns, FloatArray, PositiveFloat
 from rlbench.dag import exact
 from rlbench.dag.graph import Graph
@@ -24,6 +25,12 @@ MOST_EDGES_TABULATED = 50_000
 POOR_L1 = 0.1
 POOR_LOG_Z_ERROR = 0.5
 QUALITY = ("l1", "tv", "kl", "reverse_kl", "js", "mean_reward")
+# A sweep's report leads with the first of these.
+LEARNED = (
+    *("l1", "log_z_error", "kl", "modes_found", "modes", "mode_states_found", "log_z", "tv", "reverse_kl", "js"),
+    *("mean_reward", "loss", "trajectories", "steps"),
+)
+SPACE = {"lr": Range(1e-4, 0.3, log=True), "epsilon": Range(0.0, 0.5)}
 
 
 @dataclass(frozen=True)
@@ -110,8 +117,13 @@ class Learner(Solver):
             from rlbench.core.devices import torch_device
 
             torch_device(self.settings.device)
-        counts = ["modes_found", "mode_states_found", "loss", "trajectories", "steps", "modes"]
-        return ["log_z", "log_z_error", *QUALITY, *counts, *["converged"] * bool(self.settings.tolerance)]
+        return [*LEARNED, *["converged"] * bool(self.settings.tolerance)]
+
+    def search(self) -> Search:
+        statistics = {"l1": Statistic("l1", self.settings.tolerance), "kl": Statistic("kl")}
+        if self.settings.tolerance:  # without one, every run takes all its steps
+            statistics["steps"] = Statistic("steps", self.settings.steps)
+        return Search(SPACE, statistics)
 
     def solve(self, problem: DagProblem, seed: int, report: Progress) -> Result:
         from rlbench.dag.losses import LOSSES
@@ -132,7 +144,8 @@ class Learner(Solver):
         return loss
 
     def _report(self, graph: Graph, trained: Any) -> Result:
-        metrics, tolerance = trained.metrics | {"modes": _count_modes(graph)}, self.settings.tolerance
+        measured, tolerance = trained.metrics | {"modes": _count_modes(graph)}, self.settings.tolerance
+        metrics = {name: measured[name] for name in LEARNED}
         if tolerance:
             metrics["converged"] = int(metrics["l1"] < tolerance)
         notes = []

@@ -93,7 +93,7 @@ class ToyScorer:
     def __call__(self, states: "Tensor") -> "Tensor":
         import torch
 
-        scores = [self.values.get(state, 0.0) for (state,) in states.tolist()]
+        scores = [self.values.get(state, 0.0) for (state,) in torch.as_tensor(states).tolist()]
         return torch.tensor(scores, dtype=getattr(torch, f"float{self.float_precision}"), device=self.device)
 
 

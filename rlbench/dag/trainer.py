@@ -23,7 +23,7 @@ from rlbench.dag.models import MLP, Model, Table
 from rlbench.dag.policies import plain_states
 from rlbench.dag.replay import Replay
 from rlbench.dag.sampler import draw_trajectories
-from rlbench.dag.settings import LEARNING_RATES, Training
+from rlbench.dag.settings import Training
 
 STATES_EVALUATED_A_STEP = 200  # spacing evaluations by this keeps their cost well below that of training
 
@@ -38,7 +38,7 @@ class Trained:
 
 
 class Adam:
-    """Torch's fused Adam, called directly: `torch.optim` takes a second to import and slows small steps."""
+    """Torch's fused Adam, called directly: even the functional form in `torch.optim` adds a tenth to a small step."""
 
     def __init__(self, parameters: list[torch.Tensor], lr: float):
         self.parameters, self.lr = [parameter.detach() for parameter in parameters], lr
@@ -89,18 +89,18 @@ class Trainer:
         self.loss = loss if callable(loss) else LOSSES[loss]
         self._rng = generator(seed, "trajectories")
         kind = config.model_for(graph)
+        self.total_steps, lr = config.schedule(graph)
         n_transitions = (config.batch_size + config.replay) * graph.longest
         activations = min(n_transitions, graph.n_states) * config.hidden * config.layers * (kind == "mlp")
-        require_memory(
-            100 * n_transitions + 16 * activations, "a batch of the longest trajectories", "lower batch_size"
-        )
+        remedy = "lower batch_size" + ", hidden or layers" * (kind == "mlp")
+        require_memory(100 * n_transitions + 16 * activations, "a batch of the longest trajectories", remedy)
         device = torch_device(config.device)
         self.model: Model = (
             Table(graph, device)
             if kind == "table"
             else MLP(graph, config.hidden, config.layers, generator(seed, "weights"), device)
         )
-        self._adam = Adam(self.model.weights, config.lr or LEARNING_RATES[kind])
+        self._adam = Adam(self.model.weights, lr)
         own = loss.to(device).parameters() if isinstance(loss, torch.nn.Module) else ()
         self._fast_weights = [self.model.log_z, *(parameter for parameter in own if parameter.requires_grad)]
         self._fast_adam = Adam(self._fast_weights, config.log_z_lr)
@@ -149,7 +149,7 @@ class Trainer:
         if not math.isfinite(value := loss.item()):
             raise RunError(f"the loss is {value} at step {self.steps + 1}; lower lr, or check the loss")
         gradients = torch.autograd.grad(loss, [*self.model.weights, *self._fast_weights], allow_unused=True)
-        scale = min(max(config.steps - self.steps, 1) / max(config.decay * config.steps, 1), 1.0)
+        scale = min(max(self.total_steps - self.steps, 1) / max(config.decay * self.total_steps, 1), 1.0)
         self._adam.step(gradients[: len(self.model.weights)], scale)
         self._fast_adam.step(gradients[len(self.model.weights) :], scale)
         self._found[batch.final_states] = True
@@ -159,17 +159,17 @@ class Trainer:
 
     def run(self, report: Progress = SILENT) -> Trained:
         """Train until `steps` are taken or `tolerance` is met."""
-        config = self.settings
-        spacing = min(max(config.steps // 50, self.graph.n_states // STATES_EVALUATED_A_STEP), config.steps // 4)
+        config, total = self.settings, self.total_steps
+        spacing = min(max(total // 50, self.graph.n_states // STATES_EVALUATED_A_STEP), total // 4)
         every = config.eval_every or max(spacing, 1)
-        report.start("training", config.steps)
+        report.start("training", total)
         while True:
             trained = self.evaluate()
             self.history = trained.history
             report.log(self.steps, {name: value for name, value in trained.metrics.items() if name != "steps"})
-            if self.steps >= config.steps or trained.metrics["l1"] < (config.tolerance or 0):
+            if self.steps >= total or trained.metrics["l1"] < (config.tolerance or 0):
                 return trained
-            for _ in range(min(every, config.steps - self.steps)):
+            for _ in range(min(every, total - self.steps)):
                 self.step()
                 report.advance(self.steps)
 

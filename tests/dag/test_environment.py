@@ -173,3 +173,18 @@ def test_draws_are_seeded_and_leave_the_global_generator_alone():
 def test_what_is_unknown_is_refused(error, call):
     with pytest.raises(error):
         call(dag.Toy())
+
+
+def test_undoing_a_stop_is_certain_with_or_without_masks():
+    env, logits = dag.Toy(), torch.arange(28.0).view(2, 14)
+    masks = [torch.tensor(env.get_mask([3], done, backward=True)) for done in (True, False)]
+
+    for mask in (masks, None):
+        log_probs = env.get_logprobs(logits, [env.eos, (1, 3)], mask, [[3], [3]], is_backward=True)
+        assert log_probs.tolist() == [0, pytest.approx(-np.log1p(np.e))]
+
+
+@pytest.mark.parametrize("floor", [0, -1, float("nan")])
+def test_a_floor_must_be_positive(floor):
+    with pytest.raises(ValueError, match="reward_floor must be a positive number"):
+        dag.Toy(reward_floor=floor)

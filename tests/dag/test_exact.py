@@ -67,6 +67,8 @@ def test_a_random_graph_depends_on_its_seed_alone():
 def test_probabilities_are_not_taken_for_their_logarithms():
     graph = dag.toy_dag()
     with pytest.raises(ConfigError, match="log-probabilities"):
+        dag.sample(graph, np.exp(dag.solve_exact(graph).log_policy), 1)
+    with pytest.raises(ConfigError, match="log-probabilities"):
         dag.quality(graph, np.exp(dag.uniform_policy(graph)))
 
 
@@ -120,3 +122,12 @@ def test_a_floor_raises_small_and_missing_rewards():
 def test_an_absurd_size_is_refused_before_allocation(build):
     with pytest.raises(ConfigError, match="GB of memory"):
         build()
+
+
+@pytest.mark.parametrize("labels", [np.array(["a", "b", "c"]), [(0, 0), (0, 1), (1, 0)]])
+def test_any_distinct_labels_name_states(labels):
+    edges = [0, 0, 1, 2], [1, 2, -1, -1]
+
+    assert dag.Graph.from_edges(*edges, labels).names(np.array([2, 1])).tolist() == [labels[2], labels[1]]
+    with pytest.raises(ConfigError, match="two states are labelled"):
+        dag.Graph.from_edges(*edges, [*labels[:2], labels[1]])

@@ -155,6 +155,26 @@ def test_a_solver_gives_the_rows_that_it_names_and_a_plot_suits_the_graph(solver
     assert any(axes.get_xlabel() == "training step" for axes in figure.axes) == isinstance(solver, solvers.Learner)
 
 
+def test_long_names_stay_apart_in_the_plot():
+    names = ["a long common start, then 1", "a long common start, then 2"]
+    graph = dag.toy_dag({"s": names} | {name: [-1] for name in names}, dict.fromkeys(names, 1))
+    problem, figure = DagProblem(graph), Figure()
+
+    problem.plot(solvers.Exact().solve(problem, 0, SILENT), figure)
+
+    assert len({label.get_text() for label in figure.axes[1].get_xticklabels()}) == 2
+
+
+def test_tuning_improves_on_a_poor_rate(workdir):
+    pytest.importorskip("optuna")
+    line = "env=toy_dag task=tune solver=db solver.steps=40 solver.lr=1e-5 task.trials=4 plot=false"
+
+    metrics = rlbench.run(line.split()).metrics
+
+    assert metrics["l1"].value == pytest.approx(metrics["score"].value)
+    assert metrics["score"].value < metrics["score/initial"].value
+
+
 @pytest.mark.parametrize("name", ["toy_dag", "hypergrid", "random_dag"])
 def test_the_gymnasium_form_passes_its_checker_and_masks_tell_what_is_valid(name):
     env = gymnasium.make(f"rlbench/{name}-v0").unwrapped

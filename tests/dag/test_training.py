@@ -51,6 +51,10 @@ def test_every_objective_reaches_the_target_under_its_defaults(loss, build, goal
     assert metrics["modes_found"] == build().modes().max() + 1
 
 
+def test_the_defaults_suit_a_table_with_long_trajectories():
+    assert dag.train(dag.random_dag(200), "tb", tolerance=0.05).metrics["l1"] < 0.05
+
+
 @pytest.mark.parametrize(("layers", "hidden"), [(1, 7), (2, 64), (3, 30)])
 @pytest.mark.parametrize("graph", [dag.hypergrid(3, 5), dag.random_dag(150)])
 def test_the_sampler_evaluates_the_same_network_as_torch(graph, layers, hidden):
@@ -74,6 +78,19 @@ def test_gradients_do_not_depend_on_the_matrix_library():
         return torch.autograd.grad(trainer.model(np.arange(150))[:900].square().mean(), trainer.model.weights)
 
     torch.testing.assert_close(gradients(True), gradients(False), rtol=1e-4, atol=1e-4)
+
+
+def test_the_padded_softmax_is_the_ragged_one():
+    graph = dag.toy_dag()
+    padded, ragged = dag.Table(graph), dag.Table(graph)
+    padded.values.detach().normal_(generator=torch.Generator().manual_seed(0))
+    ragged.values, ragged.width = padded.values, 0
+    edges = dag.sample(graph, dag.uniform_policy(graph), 20).edges
+
+    losses = [dag.db(dag.Batch(model, edges)) for model in (padded, ragged)]
+
+    assert padded.width == 3
+    torch.testing.assert_close(*((loss, torch.autograd.grad(loss, padded.values)) for loss in losses))
 
 
 @pytest.mark.parametrize("draw", [0.0, 0.5, 1 - 2**-53])

@@ -1,9 +1,9 @@
 _family_: dag
 _target_: rlbench.dag.settings.Training
 model: auto  # table or mlp; auto is mlp on the hypergrid and table elsewhere
-steps: 2000  # of Adam
+steps: null  # of Adam; null is 2,000, or up to 20,000 for a table of more than 200 edges
 batch_size: 16  # fresh trajectories a step
-lr: null  # Adam's rate; null is 0.07 for a table and 0.001 for an MLP
+lr: null  # Adam's rate; null is 0.001 for an MLP, and from 0.07 down to 0.02 for a table, by its size
 decay: 0.5  # the last share of the steps, over which the rates fall to 0
 hidden: 256  # the MLP's width
 layers: 2  # the MLP's hidden layers
