@@ -16,8 +16,9 @@ from rlbench.tasks.report_runs import ORIGIN_KEYS, Configuration, Study, fingerp
 
 _ACTORS = ("solver", "policy")
 _BETTER_BY_WORD = {
-    "lower": {"regret", "exploitability", "unfairness", "loss", "cost", "error", "mse", "l1", "kl", "iterations"},
-    "higher": {"value", "reward", "return", "success", "accuracy", "converged", "goal", "optimal"},
+    "lower": {"regret", "exploitability", "unfairness", "loss", "cost", "error", "mse", "iterations"}
+    | {"l1", "tv", "kl", "js"},
+    "higher": {"value", "reward", "return", "success", "accuracy", "converged", "goal", "optimal", "found"},
 }
 # Words that turn a name's meaning: final_reward_below counts failures, and value_spread is no value.
 _UNCLEAR_WORDS = {"below", "not", "no", "neg", "negative", "std", "sd", "var", "variance", "spread", "gap", "bound"}
@@ -79,7 +80,12 @@ def summarise(study: Study, metrics: Sequence[str] | None, kappa: float) -> list
 
 def _by_weight(places: Mapping[str, int]) -> list[str]:
     """Each family's first metric first, and details such as regret_q10 or pulls/3 last: displays show the first few."""
-    return sorted(places, key=lambda name: ("/" in name or name.rpartition("_")[0] in places, places[name]))
+
+    def is_detail(name: str) -> bool:
+        whole, _, part = name.rpartition("_")
+        return "/" in name or (whole in places and not direction(part, {}))  # log_z_error is a score of its own
+
+    return sorted(places, key=lambda name: (is_detail(name), places[name]))
 
 
 def _estimate(rows: Sequence[Row], kappa: float) -> None:

@@ -219,6 +219,12 @@ def test_every_familys_first_metric_is_printed(tmp_path, capsys):
     assert re.search(r"l1 +b +1 +2", capsys.readouterr().out)
 
 
+def test_details_come_last_but_an_error_is_no_detail(tmp_path):
+    save_run(tmp_path / "a", metrics=dict.fromkeys(["regret", "regret_q10", "log_z_error", "log_z"], 1.0))
+
+    assert [row["metric"] for row in summary(tmp_path)] == ["regret", "log_z_error", "log_z", "regret_q10"]
+
+
 def test_a_diverged_seed_is_not_dropped(tmp_path, capsys):
     save_scores(tmp_path, {"a": [1, 2, 3, 4], "b": [1, 2, 3, float("nan")], "c": [1, 2, 3, float("inf")]})
 
