@@ -183,8 +183,9 @@ class Empirical(Law):
             raise ConfigError(f"each arm needs a list of one or more finite rewards, got {samples!r:.80}")
         values, positions = np.unique(observed, return_inverse=True)
         self.counts = np.bincount(positions, None if counts is None else np.asarray(counts)).astype(np.int64)
-        # Rewards that all lie in [0, 1] are taken to have that range, whichever of its ends were seen.
-        low, high = (0.0, 1.0) if values[0] >= 0 and values[-1] <= 1 else map(float, values[[0, -1]])
+        low, high = map(float, values[[0, -1]])
+        if low >= 0 and high <= 1:  # shares, whose range is [0, 1] or a tenth of it and so on, whichever ends were seen
+            low, high = 0.0, high and max(high, 10.0 ** math.ceil(math.log10(high)))
         row = Row(sampling.TABLE, low=low, high=high, table=(values, self.counts / self.counts.sum()))
         mean = np.clip(math.fsum(values * self.counts) / self.counts.sum(), values[0], values[-1])
         super().__init__(row, mean, "bernoulli" if np.isin(values, (0, 1)).all() else None)

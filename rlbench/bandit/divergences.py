@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from rlbench.bandit.jit import formula, inlined, kernel
 from rlbench.core.errors import ConfigError
+from rlbench.core.types import PositiveFloat, PositiveInt
+from rlbench.core.validation import checked
 
 # Compiled code names a family by number. A binomial or a Gaussian of another variance is a multiple of one of these.
 BERNOULLI, GAUSSIAN, POISSON, EXPONENTIAL = 0, 1, 2, 3
@@ -102,7 +104,8 @@ def _exponential_ratio(level: float) -> float:
     return math.exp(y)
 
 
-def kl(p: float, q: float, family: str = "bernoulli", variance: float = 1.0, trials: int = 1) -> float:
+@checked
+def kl(p: float, q: float, family: str = "bernoulli", variance: PositiveFloat = 1.0, trials: PositiveInt = 1) -> float:
     """The divergence from the law of mean p to that of mean q. `trials` is the binomial's."""
     if family not in FAMILIES:
         raise ConfigError(f"family must be one of {', '.join(FAMILIES)}, got {family!r}")

@@ -68,6 +68,7 @@ def fit(observed: Sequence[arms.Empirical], labels: Sequence[str], independent: 
     """
     values, counts = [law.atoms()[0] for law in observed], [law.counts for law in observed]
     bounds = min(law.bounds[0] for law in observed), max(law.bounds[1] for law in observed)
+    bounds = bounds if any(bounds) else (0.0, 1.0)  # coins that never paid
     means = [_mean_reward(law, bounds) for law in observed]
     means = means if independent else [replace(mean, guarantee="approximate") for mean in means]
     pulls = [int(each.sum()) for each in counts]

@@ -50,6 +50,9 @@ class ParametricLearner(Learner):
             arms.weight /= self.variance or known.variances or known.width**2 / 4
         elif known.bounds and known.bounds[0] < 0:
             raise known.unsuitable(label, "rewards that are never negative")
+        elif known.family and (family == "exponential") != (known.family == "exponential"):
+            # An exponential mean of 0 is beyond doubt, and a Poisson law is too narrow for large exponential rewards.
+            raise known.unsuitable(label, "rewards that are never 0" if family == "exponential" else "counts")
         else:
             state.low, state.high = 0.0, math.inf
 

@@ -141,7 +141,8 @@ def render_run(env: StochasticBanditEnv, learner: Any, horizon: int, seed: int |
     """Print a run of `horizon` steps: pulls, or the rounds of a batched bandit."""
     env.renderers = [Textrenderer()]
     info = env.reset(seed=seed)
-    _call_with(learner.reset, horizon=horizon, T=horizon, seed=seed)
+    if hasattr(learner, "reset"):
+        _call_with(learner.reset, horizon=horizon, T=horizon, seed=seed)
     env.render()
     for _ in range(horizon):
         if isinstance(info, dict):

@@ -29,9 +29,10 @@ def plot_regret(result: Result, figure: "Figure") -> None:
     if (constant := result.metrics.get("lai_robbins")) and 0 < constant.value < math.inf:
         # The slope is what matters, so the line may leave the axes rather than flatten the regret.
         bound, top = constant.value * np.log(curve["t"]), logarithmic.get_ylim()[1]
-        logarithmic.set_ylim(top=np.clip(bound[-1], top, 2.5 * top))
+        logarithmic.set_ylim(top=bound[-1] if top < bound[-1] < 2.5 * top else top)
         (line,) = logarithmic.plot(curve["t"], bound, ":", color="black")
-        logarithmic.legend([line], [f"Lai–Robbins: {constant.value:.4g} ln t"], edgecolor="none", loc="upper left")
+        slope = float(f"{constant.value:.3g}")
+        logarithmic.legend([line], [f"Lai–Robbins: {slope:,g} ln t"], edgecolor="none", loc="upper left")
     linear.legend(frameon=False, reverse=True)
     _plot_arms(pulls, arms, "pulls")
     pulls.set_yscale("symlog", linthresh=1)

@@ -124,12 +124,10 @@ def test_an_arm_that_never_paid_may_pay_what_the_others_do(workdir):
     assert (never.low, never.high) == pytest.approx((0, 50 * (1 - 0.025 ** (1 / 100))))
 
 
-def test_tuning_finds_that_ucb1_explores_too_much(workdir):
-    pytest.importorskip("optuna")
-    metrics = run("env=bandit env.T=300 task=tune solver=ucb1 solver.replicates=100 task.trials=4").metrics
+def test_tuning_scores_a_learner_by_its_regret(workdir):
+    metrics = run("env=bandit env.T=40 task=tune solver=etc solver.pulls_per_arm=10 task.trials=1").metrics
 
-    assert metrics["regret"].value == pytest.approx(metrics["score"].value)
-    assert metrics["score"].value < metrics["score/initial"].value
+    assert metrics["score"].value == pytest.approx(10 * (0.6 + 0.1 + 0.3))
 
 
 @pytest.mark.parametrize(

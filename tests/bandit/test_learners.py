@@ -186,6 +186,11 @@ def test_wide_unbounded_rewards_do_not_end_exploration(name, env):
     assert np.mean(bandit.simulate(env, LEARNERS[name](), 2000, 200).pulls[:, 1] < 1000) < 0.04
 
 
+def test_a_log_of_tiny_rewards_is_learned():
+    env = bandit.EmpiricalBandit([[0, 0], [1e-4, 2e-4], [6e-4, 4e-4]])
+    assert (bandit.simulate(env, bandit.IMED(), 1000, 5).pulls[:, 2] > 900).all()
+
+
 def test_the_baselines_have_their_known_regret():
     env = ENVS["poisson"]
     assert not bandit.simulate(env, bandit.Oracle(), 100, 10).regret.any()
@@ -223,6 +228,9 @@ def test_a_learner_that_does_not_suit_the_rewards_is_refused(make):
         (lambda: bandit.UCB1(2).update(-1, 0.0), "from 0 to 1"),
         (lambda: bandit.UCB1(2, c=-1), "c should be"),
         (lambda: bandit.UCB1().select_arm(), "number of arms"),
+        (lambda: bandit.KLUCB(ENVS["bernoulli"], "exponential"), "never 0"),
+        (lambda: bandit.Thompson(ENVS["exponential"], "poisson"), "needs counts"),
+        (lambda: bandit.kl(0.2, 0.5, "gaussian", 0), "variance should be"),
         (lambda: bandit.MOSS(2).reset(), "needs the number of pulls"),
         (lambda: bandit.IMED(2, "gaussian").reset(), "needs the variance"),
     ],
@@ -230,6 +238,12 @@ def test_a_learner_that_does_not_suit_the_rewards_is_refused(make):
 def test_misuse_is_named(act, message):
     with pytest.raises(ConfigError, match=message):
         act()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in [*LEARNERS.values(), bandit.DecayingEpsilonGreedy] if kind.SPACE])
+def test_a_learner_accepts_both_ends_of_its_search_space(kind):
+    for name, span in kind.SPACE.items():
+        assert [kind(**{name: end}).settings[name] for end in (span.low, span.high)] == [span.low, span.high]
 
 
 def test_a_copy_goes_on_alone_from_where_the_learner_stood():
