@@ -109,3 +109,4 @@ class Measure:
     bounds: tuple[float, float] = (-np.inf, np.inf)
     binomial: bool = False
     default: bool = True  # evaluated when the user names no property
+    fineness: float = 1.0  # epsilon=auto asks for this much less of the deviation, for a mean that is small beside it

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlbench.core.errors import ConfigError, RunError
 from rlbench.core.saved import Saved, read_saved, require_fit
-from rlbench.core.types import FloatArray
+from rlbench.core.types import BoolArray, FloatArray
 from rlbench.mean_field import passes
 from rlbench.mean_field.arrays import Array, distributions, is_tensor, position
 from rlbench.mean_field.callables import UserFunctions
@@ -126,6 +126,12 @@ class Game:
             raise ConfigError("the rewards are so large that their sum overflows; scale them down")
         return Evaluation(policy, mu, L, kernel, rewards, q, q_star, exploitability, value)
 
+    def action_values(self, crowd: Evaluation, rewards: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Q^π and Q* among `crowd`, for other rewards than its own."""
+        q, q_star = np.empty((2, *self.shape))
+        passes.backward(*crowd.kernel, rewards, crowd.policy, crowd.L, q, q_star)
+        return q, q_star
+
     def try_first_step(self) -> int:
         """Call the game's functions once, so that their answers are checked. Returns K, the number of successors."""
         L = np.outer(self.mu0, np.full(self.m, 1 / self.m))
@@ -144,6 +150,17 @@ class Game:
                 f"{position(a, self.env.A)} at t={np.broadcast_to(t, rewards.shape[:-2])[tuple(batch)]}; "
                 "a state can be empty, so write log(mu + 1e-20) for log(mu)"
             )
+
+    def require_declared_bounds(self, rewards: FloatArray, paid: BoolArray | bool = True) -> None:
+        """Intervals rest on `reward_bounds`, and a sample may never show that a rare reward breaks them."""
+        if self.env.reward_bounds:
+            low, high = self.env.reward_bounds
+            beyond = np.where(paid, np.maximum(low - rewards, rewards - high) - 1e-6 * abs(rewards), 0)  # float32
+            if beyond.max() > 0:
+                raise ConfigError(
+                    f"reward_bounds is ({low:g}, {high:g}), but reward_fn gave {rewards.flat[beyond.argmax()]:g}; "
+                    "widen the bounds, or leave them out"
+                )
 
     def _empty_kernel(self, K: int) -> Successors:
         return Successors(np.zeros((self.T, K, self.n, self.m), np.int64), np.zeros((self.T, K, self.n, self.m)))

@@ -16,6 +16,7 @@ from rlbench.mean_field import policies
 from rlbench.mean_field.agent import pick, step_columns
 from rlbench.mean_field.definition import Successors
 from rlbench.mean_field.game import Evaluation, Game
+from rlbench.mean_field.sensitivity import find_coupling
 
 _PILOT_GAMES = 20_000
 _PRIOR_WEIGHT = 10  # in visits: how long a rarely tried action is judged by its state and not by itself
@@ -70,17 +71,14 @@ class Players:
         seen, done = mu.reshape(len(ids), -1, *game.env.S), L.reshape(len(ids), -1, *game.env.S, *game.env.A)
         return Episodes.from_arrays(ids, seen, done, mean_pay, detail, terminated=True, values=values, tables=tables)
 
-    def play(self, policy: FloatArray, lone_policy: FloatArray | None, games: int, seed: int) -> Iterator[Moment]:
-        """N − 1 players follow `policy`. Without a `lone_policy`, the last one turns up anywhere at each time."""
+    def play(self, policy: FloatArray, lone_policy: FloatArray, games: int, seed: int) -> Iterator[Moment]:
+        """N − 1 players follow `policy`. The last one follows `lone_policy`."""
         game, each = self.game, np.arange(games)
         luck, choices = generator(seed, "lone", "environment"), generator(seed, "lone", "policy")
         others = generator(seed, "environment").multinomial(self.n_players - 1, game.mu0, games)
         s = luck.choice(game.n, games, p=game.mu0)
         for t in range(game.T + 1):
-            if lone_policy is None:
-                s, a = np.divmod(choices.integers(game.n * game.m, size=games), game.m)
-            else:
-                a = _pick_rows(lone_policy[t, s], choices.random(games))
+            a = _pick_rows(lone_policy[t, s], choices.random(games))
             acting = generator(seed, "policy", t).multinomial(others, policy[t])
             counts = acting.copy()
             counts[each, s, a] += 1
@@ -93,30 +91,62 @@ class Players:
     def best_deviation(self, crowd: Evaluation, seed: int) -> FloatArray:
         """The best response of a player who knows that it counts as 1/N of the crowd, and sees its own state only.
 
-        Backward induction on pilot games. What a player can expect from an action is the mean over all who took it,
-        which includes their own weight. A wanderer tries the actions that the crowd does not take.
+        It is estimated from pilot games, so it may fall short of the best; its gain is measured on other games.
+        """
+        game = self.game
+        coupling = find_coupling(game, game.evaluate(game.policy("uniform")))
+        if coupling.moves_kernel or coupling.block > game.m:
+            return policies.greedy(self._witnessed_q(crowd, seed))
+        rng = generator(seed, "local")
+        rewards = np.stack([self._local_rewards(t, crowd.L[t], rng) for t in range(game.T + 1)])
+        return policies.greedy(game.action_values(crowd, rewards)[1])
+
+    def _local_rewards(self, t: int, L: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """The expected reward of each action, where the others move independently and only those in its state matter.
+
+        The player can then stand in every state at once, so each pilot game tells of all of them.
+        """
+        game, games = self.game, min(_PILOT_GAMES, self.games_within(5e6, 1e4 / self.game.m))
+        others = rng.multinomial(self.n_players - 1, L.ravel(), games).reshape(games, *L.shape)
+        rewards = np.empty(others.shape)
+        for a, joining in enumerate(np.eye(game.m)):
+            rewards[..., a] = self._rewards(t, (others + joining) / self.n_players)[..., a]
+        # Take out what is explained by a state having had more or fewer players than it should on average.
+        excess = (others - (self.n_players - 1) * L).sum(axis=-1, keepdims=True)
+        centred, mean = excess - excess.mean(axis=0), rewards.mean(axis=0)
+        slope = (centred * (rewards - mean)).sum(axis=0) / (centred**2).sum(axis=0).clip(min=0.5)
+        return mean - slope * excess.mean(axis=0)
+
+    def _witnessed_q(self, crowd: Evaluation, seed: int) -> FloatArray:
+        """Backward induction on whole games, in which an action is worth its mean over all who took it.
+
+        That includes their own weight in the crowd, and what being in their state says of the others. The lone player
+        also tries a random action, and then a random state, which counts only as far as nothing better is known.
         """
         game, games = self.game, min(_PILOT_GAMES, self.games_within(5e6, 1e4))
-        conforming = list(self.play(crowd.policy, crowd.policy, games, derive_seed(seed, "conforming")))
-        wandering = list(self.play(crowd.policy, None, games, derive_seed(seed, "wandering")))
+        rng = generator(seed, "trials")
         q, v = np.empty(game.shape), np.zeros(game.n)
-        for t in reversed(range(game.T + 1)):
-            usual, odd = conforming[t], wandering[t]
+        for t, counts, lone in reversed(list(self.play(crowd.policy, crowd.policy, games, derive_seed(seed, "pilot")))):
             smoothed = crowd.L[t] + (1 / (game.n * game.m) - crowd.L[t]) / self.n_players
             guess = self._q(t, smoothed[None], v)[0]
-            wanderers = np.zeros_like(odd.counts)
-            wanderers[odd.lone] = 1
-            visits, surprise = np.zeros((2, game.n, game.m))
-            for counts, witnesses in ((usual.counts, usual.counts), (odd.counts, wanderers)):
-                visits += witnesses.sum(axis=0, dtype=np.float64)
-                surprise += (witnesses * (self._q(t, counts / self.n_players, v) - guess)).sum(axis=0)
+            visits = counts.sum(axis=0, dtype=np.float64)
+            surprise = (counts * (self._q(t, counts / self.n_players, v) - guess)).sum(axis=0)
+            counts[lone] -= 1
+            for states, is_fallback in ((lone[1], False), (rng.integers(game.n, size=games), True)):
+                trial = np.zeros_like(counts)
+                trial[lone[0], states, rng.integers(game.m, size=games)] = 1
+                weight = 1 / (1 + is_fallback * visits)
+                surprise += weight * (trial * (self._q(t, (counts + trial) / self.n_players, v) - guess)).sum(axis=0)
+                visits += weight * trial.sum(axis=0)
             in_state = surprise.sum(axis=1, keepdims=True) / visits.sum(axis=1, keepdims=True).clip(min=1)
             q[t] = guess + (surprise + _PRIOR_WEIGHT * in_state) / (visits + _PRIOR_WEIGHT)
             v = q[t].max(axis=1)
-        return policies.greedy(q)
+        return q
 
     def _pay(self, moment: Moment) -> FloatArray:
-        return self._rewards(moment.t, moment.counts / self.n_players)
+        rewards = self._rewards(moment.t, moment.counts / self.n_players)
+        self.game.require_declared_bounds(rewards, moment.counts > 0)
+        return rewards
 
     def _rewards(self, t: int, L: FloatArray) -> FloatArray:
         """The rewards of a batch of crowds, and 0 where nobody is there to be paid."""

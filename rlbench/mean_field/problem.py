@@ -87,8 +87,10 @@ class MeanFieldProblem(Problem):
         measures = {"value": Measure(lambda episodes: episodes.returns[1.0], (low, high))}
         if not self.players:
             return measures | {"exploitability": _recorded("exploitability", (0, high - low), default=False)}
+        # Near an equilibrium the gain is tiny beside a player's luck, so it is measured as finely as the limit allows.
+        fineness = float(np.clip(np.sqrt(self.episode_limit / 20_000), 1, 5))
         return measures | {
-            "deviation_gain": _recorded("deviation_gain", (low - high, high - low)),
+            "deviation_gain": _recorded("deviation_gain", (low - high, high - low), fineness=fineness),
             "distance": _recorded("distance", (0, 2), default=False),
             "final_squared_distance": _recorded("final_squared_distance", (0, 2), default=False),
         }
@@ -114,6 +116,7 @@ class MeanFieldProblem(Problem):
             deviation = policy.deviations[seed] if "deviation_gain" in detail.measures else None
             return self.players.rollout(policy.own, deviation, ids, seed, detail)
         crowd = self.crowd if self.population else policy.own
+        self.game.require_declared_bounds(crowd.rewards)
         values = {"exploitability": np.full(len(ids), policy.own.exploitability)}
         return agent.rollout(self.game, policy.own.policy, crowd, ids, seed, detail, values)
 
@@ -178,8 +181,8 @@ def _result(solution: Solution) -> Result:
     return Result({name: Metric(value) for name, value in metrics.items()}, saved, notes=notes, details=solution)
 
 
-def _recorded(name: str, bounds: tuple[float, float], default: bool = True) -> Measure:
-    return Measure(lambda episodes: episodes.values[name], bounds, default=default)
+def _recorded(name: str, bounds: tuple[float, float], **options: Any) -> Measure:
+    return Measure(lambda episodes: episodes.values[name], bounds, **options)
 
 
 def _reward_bounds(env: Environment, least_share: float) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from rlbench.core.imports import UserObject
 from rlbench.core.search import Range, Space
 from rlbench.core.types import FloatArray, NonNegativeFloat, PositiveFloat, PositiveInt, Probability
 from rlbench.core.validation import checked
-from rlbench.mean_field import passes, policies
+from rlbench.mean_field import policies
 from rlbench.mean_field.arrays import distributions
 from rlbench.mean_field.definition import Definition
 from rlbench.mean_field.game import Evaluation, Game
@@ -139,10 +139,8 @@ class MunchausenMirrorDescent(Algorithm):
 
     def iterates(self, game: Game, start: Evaluation) -> Iterator[Evaluation]:
         current, log_policy = start, policies.log(start.policy)
-        q, unused = np.empty((2, *game.shape))
         while True:
-            rewards = current.rewards - (1 - self.a) * self.tau * log_policy
-            passes.backward(*current.kernel, rewards, current.policy, current.L, q, unused)
+            q, _ = game.action_values(current, current.rewards - (1 - self.a) * self.tau * log_policy)
             logits, policy = policies.mirror_step(log_policy, q, 1 / self.tau)
             log_policy = logits + np.log(policy.max(axis=-1, keepdims=True))
             current = game.evaluate(policy)

@@ -81,22 +81,56 @@ def test_a_users_functions_play_the_same_game_of_n_players():
     assert own.values["deviation_gain"] == pytest.approx(built_in.values["deviation_gain"])
 
 
-@pytest.mark.parametrize("n_players", [3, 20])
-def test_the_deviation_gains_what_an_exact_best_response_gains(n_players):
-    solution = AutoSolver().solve(env := Environment.beach_bar(n=7, T=4))
-    crowd, others = solution.best, np.arange(n_players)[:, None, None]
-    # The others move independently, so the number who share a state is binomial.
+def exact_value_and_gain(env, crowd, n_players, log_eps):
+    """For a reward with −ln μ and a fixed kernel: the others move independently, so a state's count is binomial."""
+    others = np.arange(n_players)[:, None, None]
     crowding = (binom.pmf(others, n_players - 1, crowd.mu) * np.log((others + 1) / n_players)).sum(axis=0)
-    rewards, kernel = crowd.rewards + (np.log(crowd.mu + 1e-20) - crowding)[..., None], env.prob(0, crowd.L[0])
-    own = best = np.zeros(7)
-    for t in reversed(range(5)):
+    rewards = crowd.rewards + (np.log(crowd.mu + log_eps) - crowding)[..., None]
+    kernel = env.prob(0, crowd.L[0]).reshape(env.n_states, env.n_states, -1)
+    own = best = np.zeros(env.n_states)
+    for t in reversed(range(env.T + 1)):
         own = (crowd.policy[t] * (rewards[t] + np.einsum("xsa,x->sa", kernel, own))).sum(-1)
         best = (rewards[t] + np.einsum("xsa,x->sa", kernel, best)).max(-1)
+    return own.mean(), (best - own).mean()
 
-    episodes = play(env, Saved({"policy": solution.policy}), 20_000, WITH_GAIN, n_players=n_players)
 
-    assert_mean(episodes.returns[1.0], own.mean())
-    assert_mean(episodes.values["deviation_gain"], (best - own).mean())
+@pytest.mark.parametrize(
+    ("env", "n_players", "games"),
+    [
+        (Environment.beach_bar(n=7, T=4), 3, 20_000),
+        (Environment.beach_bar(n=7, T=4), 20, 20_000),
+        (Environment.crowd_motion(log_eps=1e-20), 20, 1500),
+    ],
+    ids=repr,
+)
+def test_the_deviation_gains_what_an_exact_best_response_gains(env, n_players, games):
+    solution = AutoSolver().solve(env, atol=1e-3)
+    value, gain = exact_value_and_gain(env, solution.best, n_players, 1e-20)
+
+    episodes = play(env, Saved({"policy": solution.policy}), games, WITH_GAIN, n_players=n_players)
+
+    assert_mean(episodes.returns[1.0], value)
+    assert_mean(episodes.values["deviation_gain"], gain)
+
+
+def test_a_healthy_deviator_infers_that_a_small_crowds_epidemic_may_be_over():
+    go_out = np.array([0, 0, 1, 0, 1, 1] + [0, 1, 0, 1, 1] * 8 + [0, 1, 1, 1, 1])  # the default game's equilibrium
+    policy = np.tile([1.0, 0.0], (51, 2, 1))
+    policy[:, 0] = np.column_stack([go_out, 1 - go_out])
+
+    episodes = play(Environment.susceptible_infected(), Saved({"policy": policy}), 3000, WITH_GAIN, n_players=20)
+
+    # On the exact chain of the number infected, a local search over the deviator's policies finds a gain of 1.81.
+    assert episodes.values["deviation_gain"].mean() > 1.3
+
+
+@pytest.mark.parametrize("n_players", [None, 4])
+def test_false_reward_bounds_are_refused_though_every_total_is_within_them(n_players):
+    kernel = Environment.left_right().transition_fn
+    env = Environment(1, (3,), (2,), [1, 0, 0], 2, lambda _, t, L: np.full((3, 2), 2.0 * t), kernel, (0, 1.5))
+
+    with pytest.raises(ValueError, match=r"reward_bounds is \(0, 1.5\), but reward_fn gave 2;"):
+        play(env, Uniform(), 1, n_players=n_players)
 
 
 def test_in_a_huge_crowd_a_deviator_gains_the_exploitability():

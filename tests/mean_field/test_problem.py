@@ -107,9 +107,10 @@ def test_the_best_policy_so_far_outlives_a_failure(run, cli, workdir, fails, cod
 def test_an_equilibrium_is_judged_by_a_real_crowd(run):
     run("env=left_right task=solve out=solved")
 
-    metrics = run("task=evaluate policy=saved policy.run=solved env.n_players=10 task.epsilon=0.01")
+    metrics = run("task=evaluate policy=saved policy.run=solved env.n_players=100")
 
-    for name, exact in (("value", -2 / 3 - 2 / 30), ("deviation_gain", 1 / 30)):
+    assert metrics["deviation_gain"].low > 1 / 600  # the default precision shows a gain of order 1/N
+    for name, exact in (("value", -2 / 3 - 2 / 300), ("deviation_gain", 1 / 300)):
         assert metrics[name].low < exact < metrics[name].high
         assert metrics[name].guarantee == "anytime"
 
