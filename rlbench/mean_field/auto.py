@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from rlbench.core.types import FloatArray
-from rlbench.mean_field import central_path
+from rlbench.mean_field import central_path, policies
 from rlbench.mean_field.first_order import momentum, proximal, sign_adaptive
 from rlbench.mean_field.game import Evaluation, Game
 from rlbench.mean_field.sensitivity import find_coupling
 from rlbench.mean_field.solving import Algorithm, Solution, Tolerance, action_spread
 
 _AFFORDABLE, _CHEAP = 2e10, 5e8  # costs of a Newton step at which one path is followed, and many
+_PENALTY_GAP = 100  # regrets this many times above all the others may be penalties on forbidden actions
 
 
 class AutoSolver(Algorithm):
@@ -45,12 +46,21 @@ def _turns(game: Game, start: Evaluation, best: Callable[[], Evaluation]) -> Ite
     """The methods in the order of their cost. The lengths of the turns count evaluations, so runs are repeatable."""
     uniform = game.evaluate(game.policy("uniform"))
     stakes = action_spread(uniform) or action_spread(start) or 1.0
-    signs, mixing, rolling = (method(game, start, stakes) for method in (sign_adaptive, proximal, momentum))
+    methods = (sign_adaptive, proximal, momentum)
+    signs, mixing, rolling = (method(game, start, stakes) for method in methods)
+    yield islice(signs, 200)
+    if lawful := _without_penalties(game, start):
+        before, others = best(), [method(game, *lawful) for method in methods]
+        yield islice(others[0], 200)
+        if best() is not before:
+            signs, mixing, rolling = others
     first_mixing = min(250, 500_000 // start.L.size)  # on a large game, Anderson's memory costs ten evaluations a step
-    yield from (islice(signs, 200), islice(mixing, first_mixing), islice(signs, 1300), islice(mixing, first_mixing))
+    yield from (islice(mixing, first_mixing), islice(signs, 1300), islice(mixing, first_mixing))
     yield islice(rolling, 2000)
 
     coupling = find_coupling(game, uniform)
+    if coupling.moves_kernel:  # signs then settle one time after another, so a long horizon takes many steps
+        yield islice(signs, min(8000, 25 * game.T))
     cost = central_path.step_cost(game, uniform, coupling)
     if cost <= _AFFORDABLE:
         # A path takes some 60 steps. Momentum first gets as much time, which often makes the path needless.
@@ -73,3 +83,14 @@ def _turns(game: Game, start: Evaluation, best: Callable[[], Evaluation]) -> Ite
         yield islice(sign_adaptive(game, near_best(0.1, random_policy()), stakes), 1000)
         yield islice(proximal(game, near_best(1e-6, uniform.policy), stakes), 500)
         yield islice(central_path.follow(game, game.evaluate(random_policy()), 4 * stakes, coupling), 400)
+
+
+def _without_penalties(game: Game, start: Evaluation) -> tuple[Evaluation, float] | None:
+    """A start that takes no forbidden action, and the stakes among the rest. A penalty would make all steps tiny."""
+    values = start.q_star.max(axis=-1, keepdims=True)
+    regrets = values - start.q_star
+    sizes = np.unique(regrets[regrets > 1e-9 * abs(values) + 1e-14 * regrets.max()])  # smaller ones may be rounding
+    if not len(below_gap := sizes[:-1][sizes[1:] > _PENALTY_GAP * sizes[:-1]]):
+        return None
+    stakes = float(below_gap[-1])
+    return game.evaluate(policies.from_mean_field(start.policy * np.where(regrets > stakes, 1e-100, 1))), stakes

@@ -81,7 +81,7 @@ def follow(game: Game, prior: Evaluation, tau: float, coupling: Coupling) -> Ite
     """
     point, anchor = _start(game, prior, tau), None
     stride, corrections = 0.5, 0
-    while stride > _SHORTEST and 1e-16 < point.tau / tau < 1e9:
+    while stride > _SHORTEST and 1e-16 * min(tau, 100) < point.tau < 1e9 * tau:
         with np.errstate(all="ignore"):  # a direction that is not finite fails every test below
             correction, tangent = _newton(game, prior, point, coupling, cap=tau / 4)
             correction = correction.plus(-correction.dot(tangent) / tangent.dot(tangent), tangent)

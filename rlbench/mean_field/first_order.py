@@ -3,6 +3,7 @@
 Each keeps log-policies, takes its first step size from the game's own stakes, and yields after every evaluation.
 """
 
+import math
 from collections.abc import Generator, Iterator
 
 import numpy as np
@@ -10,31 +11,29 @@ import numpy as np
 from rlbench.core.types import FloatArray
 from rlbench.mean_field import passes, policies
 from rlbench.mean_field.game import Evaluation, Game
+from rlbench.mean_field.solving import action_spread
 
-LOG_FLOOR = -30.0  # an action this unlikely costs nothing, and can still come back soon
 
-
-def floored_step(logits: FloatArray, change: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """The logits and policy after a change, with no logit more than 30 below its state's largest."""
-    logits, policy = policies.mirror_step(logits, change, 1.0)
-    return np.maximum(logits, LOG_FLOOR, out=logits), policy
+def log_floor(start: Evaluation) -> float:
+    """The least logit. An action this unlikely can come back soon, yet costs nothing, even at a penalty of 1e9."""
+    return -30.0 - math.log(max(1.0, action_spread(start) / 1e3))
 
 
 def sign_adaptive(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluation]:
     """Mirror descent with a step size for each entry, which grows until that entry's advantage changes sign."""
-    current, logits = start, np.maximum(policies.log(start.policy), LOG_FLOOR)
+    current, logits, floor = start, policies.log(start.policy), log_floor(start)
     steps, previous = np.ones(game.shape), np.zeros(game.shape)
     while True:
         advantage = policies.centred(current.q, current.policy) / stakes
         steps = (steps * np.where(advantage * previous < 0, 0.5, 1.1)).clip(1e-3, 1e6)
-        logits, policy = floored_step(logits, (steps * advantage).clip(-1, 1))
+        logits, policy = policies.mirror_step(np.maximum(logits, floor), (steps * advantage).clip(-1, 1), 1.0)
         current, previous = game.evaluate(policy), advantage
         yield current
 
 
 def momentum(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluation]:
     """Mirror descent with Nesterov's momentum, restarted whenever it points downhill."""
-    current, logits = start, np.maximum(policies.log(start.policy), LOG_FLOOR)
+    current, logits, floor = start, policies.log(start.policy), log_floor(start)
     step, velocity, age = 1 / stakes, np.zeros(game.shape), 0
     while True:
         advantage = policies.centred(current.q, current.policy)
@@ -42,7 +41,7 @@ def momentum(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluatio
         if age > 1 and np.vdot(current.L * advantage, velocity) < 0:
             step, age = step / 2 if age <= 3 else step, 1
         velocity = velocity * ((age - 1) / (age + 2)) + step * advantage
-        logits, policy = floored_step(logits, velocity)
+        logits, policy = policies.mirror_step(np.maximum(logits, floor), velocity, 1.0)
         velocity = policies.centred(velocity, policy)
         current = game.evaluate(policy)
         yield current
@@ -50,9 +49,9 @@ def momentum(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluatio
 
 def proximal(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluation]:
     """Solve a series of games that charge for leaving the last solution, at a price that adapts to their difficulty."""
-    prior, temperature = start, stakes
+    prior, temperature, floor = start, stakes, log_floor(start)
     while True:
-        solved, steps = yield from _regularised_equilibrium(game, prior, temperature)
+        solved, steps = yield from _regularised_equilibrium(game, prior, temperature, floor)
         if solved is None:
             temperature = min(3 * temperature, 1e6 * stakes)
         else:
@@ -60,10 +59,10 @@ def proximal(game: Game, start: Evaluation, stakes: float) -> Iterator[Evaluatio
 
 
 def _regularised_equilibrium(
-    game: Game, prior: Evaluation, temperature: float
+    game: Game, prior: Evaluation, temperature: float, floor: float
 ) -> Generator[Evaluation, None, tuple[Evaluation | None, int]]:
     """Seek y = G(y), the soft best response, by Anderson mixing. Succeed if the residual falls tenfold in 40 steps."""
-    log_prior = np.maximum(policies.log(prior.policy), LOG_FLOOR)
+    log_prior = np.maximum(policies.log(prior.policy), floor)
     current, y = prior, log_prior
     points: list[FloatArray] = []
     residuals: list[FloatArray] = []

@@ -128,6 +128,18 @@ def test_small_rewards_are_solved_as_exactly_as_large_ones(scale):
     assert solution.policy[0, 0] == pytest.approx([2 / 3, 1 / 3], abs=1e-5)
 
 
+def test_auto_is_not_held_back_by_a_huge_penalty_on_forbidden_actions():
+    base, penalty = Environment.beach_bar(n=8, T=5), np.zeros((8, 3))
+    penalty[0, 0] = penalty[-1, -1] = 1e9
+    env = Environment(5, (8,), (3,), base.mu0, 1e9, lambda _, t, L: base.reward(t, L) - penalty, base.transition_fn)
+
+    assert AutoSolver().solve(env, max_iter=1000).converged
+
+
+def test_auto_solves_a_long_epidemic():
+    assert AutoSolver().solve(Environment.susceptible_infected(T=160, mu0=(0.9, 0.1)), max_iter=8000).converged
+
+
 def test_a_tiny_temperature_does_not_overflow():
     assert np.isfinite(curve(PriorDescent(eta=1e-5), Environment.building_evacuation(), max_iter=2)).all()
 
