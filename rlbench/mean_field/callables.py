@@ -106,7 +106,8 @@ class UserFunctions:
         try:
             return function(self.env, t, L_t)
         except Exception as error:
-            error.add_note(f"{name} was called with t={t} and L_t a {type(L_t).__name__} of {self.dtype}, like mu0")
+            hint = "; for torch functions, make mu0 a tensor" * (self.torch is None)
+            error.add_note(f"{name} was given t={t} and L_t a {type(L_t).__name__} of {self.dtype}, like mu0{hint}")
             raise
 
     def _tensor_steps(self, t: Time, L: Array) -> list[tuple[int, Array]]:

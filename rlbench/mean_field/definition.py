@@ -15,6 +15,7 @@ Time: TypeAlias = Any  # an int, or a NumPy array of ints that broadcasts agains
 
 # A solver holds its first, best and latest iterates with their action values, and arrays of its own.
 _ARRAYS_HELD = 32
+_KERNEL_BYTES = 10 * 16  # each iterate that is held has its own successors and probabilities, if the crowd moves them
 
 
 class Successors(NamedTuple):
@@ -104,7 +105,7 @@ def require_room(T: int, S: tuple[int, ...], A: tuple[int, ...], kernel_entries:
     """Refuse a game that cannot be solved in memory. `kernel_entries` are those kept for each state and action."""
     n, m = math.prod(S), math.prod(A)
     what = f"a game of {n:,} states, {m:,} actions and T={T:,}"
-    require_memory(n * m * (8 * _ARRAYS_HELD * (T + 1) + 48 * kernel_entries), what, "choose smaller sizes")
+    require_memory(n * m * (8 * _ARRAYS_HELD * (T + 1) + _KERNEL_BYTES * kernel_entries), what, "choose smaller sizes")
 
 
 def _flatten(env: Definition, L_t: Array) -> Array:
