@@ -51,6 +51,7 @@ def make_job(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
     given = _given(catalog, settings)
     saved = saved_runs({role: given[role] for role in ROLES})
     job: Config = {key: given.pop(key) for key in OPTIONS} | {"_notes_": cautions(saved, catalog.study)}
+    job["_folders_"] = [str(folder) for folder in catalog.folders]  # for a task that looks up further files
     job["launcher"] = _complete(catalog, "launcher", given.pop("launcher"), "local")
     task = given.pop("task")
     if "_name_" in task and catalog.option("task", task["_name_"]).get("_standalone_"):
@@ -63,7 +64,8 @@ def make_job(catalog: Catalog, settings: Mapping[str, Any]) -> Config:
         _require_task(job)
         job |= _actors(catalog, given, job)
     _refuse_unused(catalog, given, job)
-    return _interpolated({key: job[key] for key in (*PARTS, *OPTIONS, "launcher", "_notes_") if key in job})
+    order = (*PARTS, *OPTIONS, "launcher", "_notes_", "_folders_")
+    return _interpolated({key: job[key] for key in order if key in job})
 
 
 def _given(catalog: Catalog, settings: Mapping[str, Any]) -> Config:

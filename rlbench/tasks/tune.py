@@ -230,8 +230,9 @@ def _further_problem(run: Run, entry: str | Config, index: int) -> Problem:
     changes = {"env": entry} if isinstance(entry, str) else dict(entry)
     name, own = changes.pop("env", None), run.config["env"]
     try:
+        changes = changes if name else storable(run.config)["env"] | changes
         chosen = {"env": name, "task": "tune"} | {f"env.{key}": value for key, value in changes.items()}
-        settings = make_job(Catalog([Path()]), chosen)["env"] if name else own | changes
+        settings = make_job(Catalog([*map(Path, run.config["_folders_"])]), chosen)["env"]
         if settings["_family_"] != own["_family_"]:
             raise NotApplicable(f"{name} is not of the same family as {own['_name_']}")
         return bind("env", settings, run.config["device"]).build()

@@ -190,6 +190,7 @@ def test_the_time_limit_ends_the_search_after_the_first_trial(cli, workdir):
         ("task.fail_thresh=1", "only by task.metric=failure_rate"),
         ("task.envs=[left_rite]", "task.envs[0]: unknown env 'left_rite'; did you mean left_right?"),
         ("task.envs=[{nn:3}]", "task.envs[0]: unknown key env.nn"),
+        ("task.envs=[{n_players:5}]", "task.envs[0]: env.n_players is not used by task=tune"),
         ("task.envs=[toy_dag]", "task.envs[0]"),
         ("task.starts=[nowhere]", "no file or folder"),
         ("task.space={beta:[1]}", "no setting 'beta'"),
@@ -204,3 +205,16 @@ def test_mistakes_are_refused_before_any_work(cli, workdir, settings, message):
     assert outcome.code == 2
     assert message in outcome.err
     assert not (workdir / "run").exists()
+
+
+def test_further_games_are_found_where_env_is(workdir):
+    (workdir / "games/env").mkdir(parents=True)
+    (workdir / "games/env/long_beach.yaml").write_text("defaults: [beach_bar, _self_]\nn: 9\n")
+
+    folder, _ = run(
+        f"-cd games {OMD} env=long_beach task.trials=1 task.envs=[long_beach,{{T:3}}]".replace("env=beach_bar ", "")
+    )
+
+    solver, games = OnlineMirrorDescent(), [Environment.beach_bar(T, n=9) for T in (2, 2, 3)]
+    expected = [solver.solve(game, max_iter=10, atol=0, rtol=0).exploitability for game in games]
+    assert [float(row["exploitability"]) for row in table(folder, "best_runs")] == pytest.approx(expected)
