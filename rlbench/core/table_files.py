@@ -18,7 +18,7 @@ from rlbench.core.errors import ConfigError, suggest
 from rlbench.core.files import unescape_text
 from rlbench.core.memory import require_memory
 from rlbench.core.table_cells import SPACES, TEXT, Cells, as_cells, show
-from rlbench.core.table_labels import number_text
+from rlbench.core.table_sheets import sheet_rows, typed_text
 
 HEADER_WITHIN = 200  # rows
 LONGEST_FOOTER = 30  # rows
@@ -53,11 +53,7 @@ def fold(name: str) -> str:
 def read_grid(path: Path, names: Sequence[str], sheet: str | int | None) -> Grid:
     """Read the table whose header holds `names`; if none does, the likeliest, so that a message can list its names."""
     try:
-        require_memory(BYTES_PER_FILE_BYTE * path.stat().st_size, f"reading {path}", "keep only the columns in use")
-        compression = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())
-        content = path.read_bytes()
-        if compression:
-            content = pa.input_stream(pa.py_buffer(content), compression).read()
+        content = _read_bytes(path)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror or error}") from None
     if content.startswith(_WORKBOOK_STARTS):
@@ -75,6 +71,16 @@ def read_grid(path: Path, names: Sequence[str], sheet: str | int | None) -> Grid
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ConfigError(f"{path}, row {line}: a NUL byte shows that this is not UTF-8 text; {_SAVE_AS}")
     return _read_text(str(path), text, names)
+
+
+def _read_bytes(path: Path) -> bytes:
+    require_memory(BYTES_PER_FILE_BYTE * path.stat().st_size, f"reading {path}", "keep only the columns in use")
+    if not (compression := {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}.get(path.suffix.lower())):
+        return path.read_bytes()
+    stream, content = pa.input_stream(pa.py_buffer(path.read_bytes()), compression), io.BytesIO()
+    while content.write(stream.read(2**24)):  # its size is known only as it unpacks
+        require_memory(BYTES_PER_FILE_BYTE * content.tell(), f"even a part of {path}", "keep only the columns in use")
+    return content.getvalue()
 
 
 def _likeness(row: Iterable[str], names: Sequence[str]) -> tuple[int, int]:
@@ -226,12 +232,12 @@ def _read_workbook(path: Path, content: bytes, names: Sequence[str], sheet: str 
             chosen = chosen or [title for title in titles if fold(title) == fold(str(sheet))]
             if not chosen:
                 raise ConfigError(f"{path} has no sheet {str(sheet)!r} (env.sheet); {suggest(sheet, titles)}")
-        sheets = {title: rows for title in chosen if (rows := _sheet_rows(book, title))}
+        sheets = {title: rows for title in chosen if (rows := sheet_rows(book, title, content))}
     except python_calamine.CalamineError as error:
         raise ConfigError(f"{path} cannot be opened as a workbook ({error}); {_SAVE_AS}") from None
     if not sheets:
         raise ConfigError(f"{path} is empty" if sheet is None else f"{path}, sheet {chosen[0]} is empty")
-    headers = {title: _best_header((list(map(_typed_text, r)) for r in rows), names) for title, rows in sheets.items()}
+    headers = {title: _best_header((list(map(typed_text, r)) for r in rows), names) for title, rows in sheets.items()}
     suitable = [title for title in sheets if headers[title][0][0] == len(names)]
     if len(suitable) > 1:
         raise ConfigError(f"{path} has several sheets with these columns ({', '.join(suitable)}); set env.sheet to one")
@@ -240,40 +246,13 @@ def _read_workbook(path: Path, content: bytes, names: Sequence[str], sheet: str 
     header, *body = sheets[title][index:]
     return Grid(
         place=f"{path}, sheet {title}" if len(titles) > 1 else str(path),
-        header=_names(map(_typed_text, header)),
-        column=lambda position: as_cells(_typed_text(row[position]) for row in body),
+        header=_names(map(typed_text, header)),
+        column=lambda position: as_cells(typed_text(row[position]) for row in body),
         n_rows=len(body),
         first_row=index + 2,
         notes=[f"{path}: read the sheet {title}, as no other has the columns"] * (len(sheets) > 1),
-        above=[list(map(_typed_text, row)) for row in sheets[title][:index]],
+        above=[list(map(typed_text, row)) for row in sheets[title][:index]],
     )
-
-
-def _sheet_rows(book: Any, title: str) -> list[list[Any]]:
-    """A sheet's cells, with the value of a cell that is merged downwards in each of its rows."""
-    from python_calamine import MergedCellsNotSupported
-
-    try:
-        sheet = book.get_sheet_by_name(title, load_merged_cells=True)
-        merged = sheet.merged_cell_ranges or []
-    except MergedCellsNotSupported:  # in .ods
-        sheet, merged = book.get_sheet_by_name(title, load_merged_cells=False), []
-    rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in merged:
-        for row in rows[top + 1 : bottom + 1]:
-            if left < len(row):
-                row[left] = rows[top][left]
-    return rows
-
-
-def _typed_text(value: Any) -> str:
-    if isinstance(value, float):
-        text = number_text(value)
-        return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.234 could be taken for thousands
-    if hasattr(value, "total_seconds"):
-        minutes, seconds = divmod(value.total_seconds(), 60)
-        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-    return str(value)
 
 
 def _read_parquet(path: Path, content: bytes) -> Grid:

@@ -17,11 +17,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlbench.core.errors import ConfigError, suggest
-from rlbench.core.table_cells import CellError, Cells, as_cells, distinct, filled, may_hold, select, show, tidy
+from rlbench.core.table_cells import CellError, Cells, among, as_cells, distinct, filled, may_hold, select, show, tidy
 from rlbench.core.table_files import Grid, fold, read_grid
 from rlbench.core.table_labels import read_labels
 from rlbench.core.table_numbers import decimal_marks, is_numeric, marked, read_numbers
 from rlbench.core.table_rows import data_rows, describe
+from rlbench.core.table_sheets import FAILED_FORMULAS, UNCALCULATED
 from rlbench.core.table_times import are_packed_dates, read_times
 from rlbench.core.types import BoolArray, FloatArray, IntArray
 
@@ -180,7 +181,15 @@ class Table:
             return as_cells([""] * self._grid.n_rows)
 
     def _cells(self, column: str) -> Cells:
-        return select(self._whole_column(self._position(column)), self._keep)
+        cells = select(self._whole_column(self._position(column)), self._keep)
+        if may_hold(cells, "#") and (failed := among(cells, FAILED_FORMULAS)).any():
+            index = int(failed.argmax())
+            if str(cells[index]) == UNCALCULATED:
+                raise self.error(
+                    index, column, "the formula has no value yet; open the file in a spreadsheet and save it"
+                )
+            raise self.error(index, column, f"a formula gave {cells[index]}; repair it, or write the value")
+        return cells
 
     def _blank(self, cells: Cells) -> BoolArray:
         empty, missing = ~filled(cells), marked(cells)

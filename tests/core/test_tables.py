@@ -223,6 +223,34 @@ def test_a_workbook_keeps_its_types(tmp_path):
     assert table.rows.tolist() == [4, 5, 6, 7]
 
 
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        (["B", "#DIV/0!"], "row 3, column reward: a formula gave #DIV/0!"),
+        (["#REF!", 1], "row 3, column arm: a formula gave #REF!"),
+        (["B", "=B2*2"], "row 3, column reward: the formula has no value yet"),
+        (["=A2", "=B2*2"], "row 3, column arm: the formula has no value yet"),
+    ],
+)
+def test_a_formula_without_a_value_is_neither_a_blank_nor_a_label(tmp_path, last, message):
+    path = workbook(tmp_path / "log.xlsx", {"Notes": [["=1+1"]], "S": [["arm", "reward"], ["A", 1], last]})
+    table = read_table(path, COLUMNS)
+
+    with pytest.raises(ConfigError, match=message):
+        table.labels("arm", allow_blank=True), table.numbers("reward", allow_blank=True)
+
+
+def test_formulas_that_are_not_read_do_no_harm(tmp_path):
+    rows = [["arm", "reward", "twice"], *([*row, "=2*B2"] for row in ROWS), ["Total", "=SUM(B2:B4)", "#REF!"]]
+    assert pairs(workbook(tmp_path / "log.xlsx", {"S": rows})) == ROWS
+
+
+def test_a_file_that_unpacks_beyond_memory_is_refused(saved, monkeypatch):
+    monkeypatch.setattr("rlbench.core.memory.memory_limit", lambda: 2**27)
+    with pytest.raises(ConfigError, match="GB of memory"):
+        pairs(saved(gzip.compress(b"A,1\n" * 2**23, 1), "log.csv.gz"))
+
+
 def test_a_workbooks_numbers_do_not_settle_its_text(tmp_path):
     path = workbook(tmp_path / "log.xlsx", {"S": [["arm", "reward"], ["A", 0.5], ["A", "1,234"]]})
     with pytest.raises(ConfigError, match=r"row 3, column reward: '1,234' may be 1\.234 or 1234"):
