@@ -57,7 +57,7 @@ class Plan:
 def planned(job: Config) -> Iterator[tuple[Plan, CheckedJob]]:
     """Check a job, and keep the user's modules loaded while the block builds and runs it."""
     modules = provenance.user_modules({part: job[part] for part in PARTS if part in job})
-    hashes = provenance.input_hashes(list(modules.values()))
+    hashes = provenance.input_hashes([*modules.values(), *provenance.files_in_kwargs(job)])
     with fresh_start(modules):
         checked = check_job(job)
         hashes |= provenance.input_hashes([path for part in checked.parts.values() for path in part.paths])

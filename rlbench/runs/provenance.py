@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import importlib.machinery
+import os
 import platform
 import re
 import site
@@ -70,6 +71,14 @@ def user_modules(settings: Any) -> dict[str, Path]:
                 found[name] = file
                 waiting += imported_by(name, file)
     return found
+
+
+def files_in_kwargs(settings: Any) -> list[Path]:
+    """The existing files that any `kwargs` name. Users' code has no annotations that would mark them as inputs."""
+    if not isinstance(settings, dict):
+        return []
+    named = [Path(text).absolute() for text in _strings(settings.get("kwargs")) if os.path.isfile(text)]  # noqa: PTH113
+    return named + [file for value in settings.values() for file in files_in_kwargs(value)]
 
 
 def _strings(value: Any) -> Iterator[str]:

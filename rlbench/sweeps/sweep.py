@@ -10,7 +10,7 @@ from rlbench.core.version import FORMAT
 from rlbench.runs import terminal
 from rlbench.runs.build import bind
 from rlbench.runs.execute import Plan
-from rlbench.runs.folder import LOG, contents, make_folder, new_folder, require_free
+from rlbench.runs.folder import LOG, contents, make_folder, new_folder, now, require_free
 from rlbench.runs.gate import Gate
 from rlbench.runs.process import SIGNALS
 from rlbench.runs.progress import RunProgress, Stage
@@ -93,16 +93,21 @@ def _launch(
         return
     folders = {folder.absolute(): folder for folder in due}
     assignments = [Assignment(plan.config, folder.absolute(), home.absolute()) for folder, plan in due.items()]
-    stage, failed = Stage(), 0
+    stage, failed, began = Stage(), 0, now()
     bar = RunProgress(stage, None)
     bar.start("jobs", len(due))
     with terminal.live(stage), contextlib.closing(launcher.launch(assignments, may_fork)) as ended:
         for folder, cause in ended:
-            if cause is None and not due[folders[folder]].is_done_in(StoredRun(folder)):
-                cause = "its results are out of date; an input may have changed while the sweep ran"
+            if cause is None and _is_left_over(due[folders[folder]], StoredRun(folder), began):
+                cause = "it did not run, and its earlier results are out of date"
             outcomes[folders[folder]] = cause
             failed += cause is not None
             bar.log(len(outcomes), {"failed": failed} if failed else {})
+
+
+def _is_left_over(plan: Plan, run: StoredRun, began: str) -> bool:
+    """Whether the folder's `ok` is an earlier command's, as when a Slurm task ends before it reaches the job."""
+    return not plan.is_done_in(run) and (run.status != "ok" or run.record["finished"] < began)
 
 
 def _summarise(home: Path, multirun: bool, page: bool) -> None:

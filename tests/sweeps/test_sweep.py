@@ -222,3 +222,15 @@ def test_a_worker_keeps_parallel_kernels_to_its_share_of_the_cores(shell):
     finish(shell(line, env=os.environ | {"NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}))
 
     assert [log.read_text().splitlines()[-1] for log in Path("sweep").glob("*/log.txt")] == ["1 1"] * 2
+
+
+def test_a_file_named_in_kwargs_is_an_input(cli):
+    Path("mine.py").write_text("def policy(path):\n    return None\n")
+    Path("weights.txt").write_text("1")
+    line = f"{SWEEP} task=sample policy=python policy.target=mine.policy policy.kwargs.path=weights.txt out=sweep"
+    assert cli(line).code == 0
+    assert "0 to run" in cli(line).err
+
+    Path("weights.txt").write_text("2")
+
+    assert "1 to run" in cli(line).err
