@@ -26,7 +26,7 @@ from rlbench.evaluation.sources import Copies, Source, Vector
 from rlbench.evaluation.target import Bound, as_bounds
 from rlbench.gym.making import make_env, read_wrapper
 from rlbench.gym.policy import Policy, mask_reader, uniform_policy
-from rlbench.gym.randomness import SeedGlobals, draws_from_globals, with_own_globals
+from rlbench.gym.randomness import SeedGlobals, source_of_luck, with_own_globals
 from rlbench.gym.sb3 import Sb3Model
 from rlbench.gym.tables import trajectory_table
 from rlbench.gym.user_policy import user_policy
@@ -66,6 +66,12 @@ class GymProblem(Problem):
             costly = type(env.unwrapped).__module__.startswith(_COSTLY_MODULES)
             if native:
                 _require_native(env, bool(wrappers))
+            self.luck = "seed" if native else source_of_luck(env, self._make)
+        if self.luck in ("fixed", "entropy"):
+            notes.append(
+                f"{id} does not replay an episode from the seed given to reset, so seed= does not fix its episodes "
+                "and a baseline is not paired; draw from self.np_random after calling super().reset(seed=seed)."
+            )
         if reward_bounds is not None:
             declared = _as_range(reward_bounds)
             self.bounds = replace(self.bounds, running=declared, final=declared)
@@ -105,7 +111,7 @@ class GymProblem(Problem):
 
     def episode_seed(self, seed: int, episode: int) -> int | None:
         """The seed with which an episode is reset."""
-        return None if self.native else EpisodeSeeds(seed)(episode)
+        return None if self.native or self.luck in ("fixed", "entropy") else EpisodeSeeds(seed)(episode)
 
     def policy(self, source: Any) -> Policy:
         with contextlib.closing(self._make()) as env:
@@ -117,7 +123,8 @@ class GymProblem(Problem):
                 policy = source.policy(env, mask_reader(env, env.reset(seed=0)[1]))
             else:
                 raise NotApplicable("env=gym takes policy=uniform, policy=python or policy=sb3")
-            alone = policy.alone or (not self.native and draws_from_globals(env))
+        # Copies that seed a generator alike would repeat each other's episodes, and make intervals too narrow.
+        alone = policy.alone or self.luck in ("globals", "fixed")
         self._policies_made += 1
         return replace(policy, alone=alone, serial=self._policies_made)
 

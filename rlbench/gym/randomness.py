@@ -1,10 +1,13 @@
 """Random numbers for policies that belong to an episode, whichever copy plays it and whatever runs beside it."""
 
 import contextlib
+import itertools
+import pickle
 import random
 import sys
-from collections.abc import Iterator
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeVar
 
 import gymnasium
 import numpy as np
@@ -13,7 +16,7 @@ from rlbench.core.streams import derive_seed
 from rlbench.core.types import FloatArray, IntArray
 
 T = TypeVar("T")
-_TRIAL_STEPS = 20
+_TRIAL_STEPS, _TRIAL_SECONDS = 100, 1.0
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -71,17 +74,38 @@ def globals_restored() -> Iterator[None]:
         _set_global_states(states)
 
 
-def draws_from_globals(env: gymnasium.Env[Any, Any]) -> bool:
-    """Whether an environment touches a global generator in its first steps, where it should use `np_random`."""
+def source_of_luck(
+    env: gymnasium.Env[Any, Any], make: Callable[[], gymnasium.Env[Any, Any]]
+) -> Literal["seed", "globals", "fixed", "entropy"]:
+    """Where a new environment's first random numbers come from.
+
+    Besides the seed of `reset` and the global generators, there is a generator of its own, which is either seeded
+    alike in every copy (fixed) or not at all (entropy).
+    """
     with globals_restored():
-        before = global_states()
-        env.action_space.seed(0)
-        with contextlib.suppress(Exception):  # it may refuse random actions
-            env.reset(seed=0)
-            for _ in range(_TRIAL_STEPS):
-                if any(env.step(env.action_space.sample())[2:4]):
-                    break
-        return global_states() != before
+        before, deadline, first = global_states(), time.monotonic() + _TRIAL_SECONDS, []
+        for digest in itertools.islice(_trial(env), _TRIAL_STEPS):
+            first.append(digest)
+            if time.monotonic() > deadline:
+                break
+        if global_states() != before:
+            return "globals"
+        if list(itertools.islice(_trial(env), len(first))) == first:
+            return "seed"
+        with contextlib.closing(make()) as other:
+            return "fixed" if list(itertools.islice(_trial(other), len(first))) == first else "entropy"
+
+
+def _trial(env: gymnasium.Env[Any, Any]) -> Iterator[int]:
+    """A digest of each observation and reward under seeded resets and actions."""
+    env.action_space.seed(0)
+    with contextlib.suppress(Exception):  # it may refuse random actions
+        for seed in itertools.count():
+            yield hash(pickle.dumps(env.reset(seed=seed)[0]))
+            terminated = truncated = False
+            while not (terminated or truncated):
+                observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+                yield hash(pickle.dumps((observation, reward)))
 
 
 class SeedGlobals(gymnasium.Wrapper[Any, Any, Any, Any]):

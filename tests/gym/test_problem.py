@@ -183,3 +183,29 @@ def test_a_module_that_registers_an_environment_can_serve_one_run_after_another(
     module("gym.register('Again-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\ndef left(observation): return 0")
     settings = f"env.id=mine:Again-v0 {SAMPLE} policy=python policy.target=mine.left"
     assert table(settings).equals(table(settings))
+
+
+OWN_GENERATOR = """
+    class Draw(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(1)
+
+        def __init__(self, seed):
+            self.rng = np.random.default_rng(seed)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, self.rng.random(), True, False, {}
+
+    gym.register("Draw-v0", Draw)
+"""
+
+
+@pytest.mark.parametrize("seed", ["0", "null"])
+def test_an_environment_with_a_generator_of_its_own_never_repeats_an_episode(module, cli, workdir, seed):
+    module(OWN_GENERATOR)
+    outcome = cli(f"env=gym env.id=mine:Draw-v0 env.kwargs.seed={seed} task=sample task.episodes=64 plot=false out=run")
+    assert pd.read_csv(workdir / "run/trajectories.csv").reward.nunique() == 64
+    assert "does not replay an episode" in " ".join((outcome.out + outcome.err).split())
