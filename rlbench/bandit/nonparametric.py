@@ -14,6 +14,9 @@ from rlbench.bandit.jit import inlined
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.learner import Learner, wins_tie
 
+_POWERS = 32  # terms of a series whose ratio is at most ½; what is left is far below the rounding of an index
+_MANY_VALUES = 128  # from here on the series is quicker than a pass over an arm's rewards
+
 
 class NonparametricLearner(Learner):
     """`bound` is the greatest possible reward: by default the environment's, or else 1."""
@@ -66,17 +69,76 @@ def _keep(state: Record, rows: Any, arm: int, reward: float) -> None:
         rows[parent].right = added
 
 
+@inlined
+def _add_powers(rows: Any, arm: Record, value: float, count: float) -> None:
+    z = (value - arm.centre) / arm.unit
+    for row in range(arm.powers, arm.powers + _POWERS):
+        count *= z
+        rows[row].count += count
+
+
+@inlined
+def _begin_powers(state: Record, rows: Any, arm: Record) -> None:
+    """From now on keep Sⱼ = Σ zʲ for j = 1, 2, ..., where z = (reward − centre) / unit, in spare rows."""
+    arm.powers, arm.centre, arm.unit = state.used, arm.mean, rows[arm.root].high - rows[arm.root].low
+    state.used += _POWERS
+    for row in range(arm.powers, state.used):
+        rows[row].count = 0.0
+    leaf = arm.leaves
+    while leaf != END:
+        _add_powers(rows, arm, rows[leaf].low, rows[leaf].count)
+        leaf = rows[leaf].following
+
+
+@inlined
+def _kinf_by_series(rows: Any, arm: Record, threshold: float, bound: float) -> tuple[float, float]:
+    """What `kinf_of_rows` gives, in a time that does not grow with the pulls; NaN if the threshold is too far.
+
+    With the threshold at z = d, the objective is −N ln(1 − kd) − Σ kʲ Sⱼ/j in k = λ/(1 + λd). An arm is pulled often
+    only if it is near the best, and then k is small.
+    """
+    root, n, d = rows[arm.root], arm.pulls, (threshold - arm.centre) / arm.unit
+    reach = max(root.high - arm.centre, arm.centre - root.low, threshold - arm.centre) / arm.unit
+    k = (n * d - rows[arm.powers].count) / rows[arm.powers + 1].count
+    for _ in range(8):
+        if not 0 < k * reach < 0.5:
+            break
+        series, slope, bend = 0.0, 0.0, 0.0
+        for j in range(_POWERS, 0, -1):
+            total = rows[arm.powers + j - 1].count
+            series, slope, bend = series * k + total / j, slope * k + total, bend * k + slope
+        pull = d / (1 - k * d)
+        step, rate = (n * pull - slope) / (bend - n * pull * pull), k / (1 - k * d) / arm.unit
+        if abs(step) < 1e-8 * k and rate * (bound - threshold) < 1:
+            return -n * math.log1p(-k * d) - k * series, n * rate
+        k += step
+    return math.nan, math.nan
+
+
 class IMEDKinf(NonparametricLearner, DivergenceLearner):
     """IMED with Kinf, the least divergence from an arm's rewards to any law that has the best mean."""
 
+    ARM: ClassVar = {"distinct": int, "powers": int, "centre": float, "unit": float}
+    ROWS_PER_VALUE: ClassVar[int] = 3  # the third leaves room for the powers
+
     @staticmethod
     def cost(state: Record, arms: Any, arm: int, best_mean: float) -> tuple[float, float]:
+        if arms[arm].powers:
+            value, slope = _kinf_by_series(arms, arms[arm], best_mean, state.high)
+            if not math.isnan(value):
+                return value, slope
         return kinf_of_rows(arms, arms[arm].leaves, best_mean, state.high, arms[arm].slope / arms[arm].pulls)
 
     @staticmethod
     def learn(state: Record, arms: Any, arm: int, reward: float) -> None:
+        pulled, used = arms[arm], state.used
         _keep(state, arms, arm, reward)
-        arms[arm].mean = min(arms[arm].mean, arms[arms[arm].root].high)  # rounding must not lift it over the bound
+        pulled.mean = min(pulled.mean, arms[pulled.root].high)  # rounding must not lift it over the bound
+        pulled.distinct += state.used > used
+        if pulled.powers:
+            _add_powers(arms, pulled, reward, 1.0)
+        elif pulled.distinct == _MANY_VALUES:
+            _begin_powers(state, arms, pulled)
         forget_tangent(state, arms, arm)
 
 

@@ -81,6 +81,18 @@ def test_shortcuts_pull_an_arm_whose_plain_index_is_best(name, family):
         learner.update(arm, env.step(arm))
 
 
+@pytest.mark.parametrize("gap", [1e-6, 0.003, 0.02, 0.3])
+def test_the_series_for_kinf_agrees_with_a_pass_over_the_rewards(gap):
+    rewards = np.random.default_rng(0).beta(2, 5, 1000).round(3)
+    learner, best = bandit.IMEDKinf(2), rewards.mean() + gap
+    learner.batchupdate([0] * 1000 + [1], [*rewards, best])
+    rows = learner.records[1]
+
+    assert learner.indices()[0] == pytest.approx(1000 * bandit.kinf(rewards, best) + math.log(1000), abs=1e-9)
+    if gap < 0.01:
+        assert bandit.nonparametric._kinf_by_series(rows, rows[0], best, 1.0)[0] > 0
+
+
 class PlainKLUCB(bandit.KLUCB):
     @staticmethod
     def index(state, arm, t):
