@@ -130,7 +130,7 @@ def _reading_notes(rows: Sequence[Row], kappa: float) -> list[str]:
         by_direction = {better: [row for row in compared if row.better == better] for better in ("lower", "higher")}
         senses = "; ".join(f"{better} is better for {_metrics(some)}" for better, some in by_direction.items() if some)
         notes.append(f"P(better) is the probability that a run beats a run of {rival} (a tie counts half): {senses}.")
-    if unclear := [row for row in rows if row.against and not row.better and row.seeds > 1]:
+    if unclear := [row for row in rows if row.against and not row.better and row.seeds > 1 and row.low != row.high]:
         example = f"task.better={{{unclear[0].metric.partition('/')[0]}:higher}}"
         notes.append(f"No P(better) for {_metrics(unclear)}: say which way is better, as in {example}.")
     if broken := [row for row in rows if row.seeds > 1 and row.low is None]:

@@ -18,7 +18,7 @@ from rlbench.core.types import FloatArray
 from rlbench.evaluation.across_seeds import mean_intervals
 from rlbench.runs.figures import figure_into
 from rlbench.runs.stored import DamagedRun
-from rlbench.tasks.report_runs import Configuration, Study, is_number
+from rlbench.tasks.report_runs import Configuration, Study, grouped, is_number
 from rlbench.tasks.report_summary import Row, parameters
 from rlbench.tasks.report_tables import plain
 
@@ -58,13 +58,6 @@ class Panel:
     omitted: str
 
 
-def _grouped(items: Sequence[T], key: Callable[[T], str]) -> dict[str, list[T]]:
-    groups: dict[str, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
 def _spread(items: Sequence[T], most: int) -> list[T]:
     """At most so many items, evenly spaced from the first to the last."""
     return [items[index] for index in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
@@ -80,7 +73,7 @@ def _facet_keys(study: Study, overlaid: str | None, on_axis: bool = False) -> li
     of_lines = [key for key in study.keys if not (on_axis and key == overlaid)]
     lines = list({each.label(of_lines): each for each in study.configurations}.values())
     for key in (key for key in study.keys if key.startswith(("env.", "task.")) and key != overlaid):
-        is_crowded = max(map(len, _grouped(lines, lambda each: each.label(facets)).values())) > len(COLOURS)
+        is_crowded = max(map(len, grouped(lines, lambda each: each.label(facets)).values())) > len(COLOURS)
         sets_rivals_apart = (
             overlaid and not on_axis and len({each.label([*facets, key]) for each in lines}) <= MOST_PANELS // 2
         )
@@ -93,7 +86,7 @@ def curve_panels(study: Study, compared: str | None, metrics: Sequence[str], kap
     """Return the panels, those of the table's `metrics` first, and the number of panels left out."""
     facets = _facet_keys(study, compared)
     others = [key for key in study.keys if key not in facets]
-    groups = _grouped([each for each in study.configurations if each.jobs], lambda each: each.label(facets))
+    groups = grouped([each for each in study.configurations if each.jobs], lambda each: each.label(facets))
     # One run of a group tells what it logs, so that only the runs that are drawn need reading.
     logged = {
         facet: list(dict.fromkeys(name for each in (members[0], members[-1]) for name in _curve_names(each)))
@@ -173,7 +166,7 @@ def parameter_panels(study: Study, rows: Sequence[Row]) -> tuple[list[Panel], in
 
 def _parameter_groups(study: Study, rows: Sequence[Row]) -> Iterator[tuple[str, str, list[str], list[Row]]]:
     facets = {key: _facet_keys(study, key, on_axis=True) for key in parameters(study)}
-    for of_metric in _grouped(rows, lambda row: row.metric).values():
+    for of_metric in grouped(rows, lambda row: row.metric).values():
         for key, facet_keys in facets.items():
             if key != "env" or len(facets) == 1:
                 others = [other for other in study.keys if other != key and other not in facet_keys]
@@ -184,7 +177,7 @@ def _parameter_groups(study: Study, rows: Sequence[Row]) -> Iterator[tuple[str, 
 
 
 def _by_label(rows: Sequence[Row], keys: Sequence[str]) -> dict[str, list[Row]]:
-    return _grouped(rows, lambda row: row.configuration.label(keys))
+    return grouped(rows, lambda row: row.configuration.label(keys))
 
 
 def _parameter_panel(key: str, facet: str, others: Sequence[str], rows: Sequence[Row]) -> Panel:

@@ -7,7 +7,7 @@ import jinja2
 
 from rlbench.core.version import VERSION
 from rlbench.tasks import report_figures, report_tables
-from rlbench.tasks.report_runs import Job, Study, counted, setting_text
+from rlbench.tasks.report_runs import Job, Study, counted, grouped, setting_text
 from rlbench.tasks.report_summary import Row
 from rlbench.tasks.report_tables import SIGNATURE, level, plain
 
@@ -21,9 +21,7 @@ def render(
     root: Path, study: Study, rows: Sequence[Row], notes: Sequence[str], compared: str | None, kappa: float
 ) -> str:
     shown = report_tables.abridged(rows, MOST_METRICS, MOST_ROWS, least_each=100)
-    by_metric: dict[str, list[Row]] = {}
-    for row in shown:
-        by_metric.setdefault(row.metric, []).append(row)
+    by_metric = grouped(shown, lambda row: row.metric)
     metrics = list(dict.fromkeys(row.metric for row in rows))
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),

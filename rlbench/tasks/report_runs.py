@@ -2,19 +2,22 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rlbench.core.errors import ConfigError
 from rlbench.core.files import to_json
 from rlbench.runs.config import PARTS
 from rlbench.runs.provenance import identity
-from rlbench.runs.stored import DamagedRun, StoredRun, find_runs, flat_settings, read_manifest
+from rlbench.runs.stored import MANIFEST, DamagedRun, StoredRun, find_runs, flat_settings, read_manifest
 
 # Stand in for settings where runs of one configuration come from different code or files.
 ORIGIN_KEYS = VERSION_KEY, INPUTS_KEY = "version", "inputs"
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 
 @dataclass
@@ -73,7 +76,7 @@ def gather(root: Path, earlier: bool) -> Study:
     configurations = _pool(jobs, finished)
     notes = []
     if n_earlier:
-        notes.append(f"Left out {counted(n_earlier, 'run')} of a sweep's earlier commands; see task.earlier=true.")
+        notes.append(f"Left out {counted(n_earlier, 'run')} not of a sweep's latest command; see task.earlier=true.")
     if n_repeats := len(jobs) - len(finished) - len(unfinished):
         notes.append(f"Left out {counted(n_repeats, 'run')} superseded by a newer one of the same settings and seed.")
     if _tell_origins_apart(configurations):
@@ -85,6 +88,13 @@ def gather(root: Path, earlier: bool) -> Study:
     if any(job.swept is None for job in jobs):  # folders' names say nothing about order; a sweep has the user's own
         configurations.sort(key=lambda each: [_sort_key(each.settings.get(key)) for key in keys])
     return Study(configurations, keys, finished, unfinished, notes)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def counted(number: int, noun: str) -> str:
@@ -115,7 +125,9 @@ def _sort_key(value: Any) -> tuple[float, str]:
 def _jobs(root: Path, earlier: bool) -> tuple[list[Job], int]:
     """The jobs in each sweep's order, then the other runs; and how many runs no manifest asks for."""
     runs = {run.folder: run for run in find_runs(root)}
-    parents = dict.fromkeys([root, *(folder.parent for folder in runs if folder != root)])
+    # A sweep that was run into a folder inside another is no part of that one.
+    alone = not earlier and (root / MANIFEST).is_file()
+    parents = dict.fromkeys([root, *(folder.parent for folder in runs if folder != root and not alone)])
     manifests = {parent: manifest for parent in parents if (manifest := read_manifest(parent)) is not None}
     jobs = []
     for sweep, manifest in manifests.items():
@@ -125,7 +137,7 @@ def _jobs(root: Path, earlier: bool) -> tuple[list[Job], int]:
                 jobs.append(_job(runs.pop(folder, StoredRun(folder)), swept))
             else:
                 jobs.append(Job(StoredRun(folder), swept, "not started", seed=swept.get("seed")))
-    others = [run for folder, run in runs.items() if earlier or folder.parent not in manifests]
+    others = [run for folder, run in runs.items() if earlier or not (alone or folder.parent in manifests)]
     return jobs + [_job(run, None) for run in others], len(runs) - len(others)
 
 
@@ -222,9 +234,7 @@ def _tell_origins_apart(configurations: Sequence[Configuration]) -> bool:
             joined = changed[0] if len(changed) == 1 else hashlib.sha256(repr(changed).encode()).hexdigest()
             configuration.settings[INPUTS_KEY] = joined[:8]
     # The same settings may also name other files, as an import path does from two working directories.
-    twins: dict[str, list[Configuration]] = {}
-    for configuration in origins:
-        twins.setdefault(fingerprint(configuration.settings), []).append(configuration)
+    twins = grouped(origins, lambda each: fingerprint(each.settings))
     for configuration in (each for alike in twins.values() if len(alike) > 1 for each in alike):
         configuration.settings[INPUTS_KEY] = hashlib.sha256(repr(origins[configuration]).encode()).hexdigest()[:8]
     return versions_differ or any(INPUTS_KEY in each.settings for each in configurations)

@@ -12,7 +12,7 @@ from rlbench.core.errors import ConfigError, suggest
 from rlbench.core.types import FloatArray
 from rlbench.evaluation import across_seeds
 from rlbench.evaluation.classical import wilson
-from rlbench.tasks.report_runs import ORIGIN_KEYS, Configuration, Study, fingerprint, setting_text
+from rlbench.tasks.report_runs import ORIGIN_KEYS, Configuration, Study, fingerprint, grouped, setting_text
 
 _ACTORS = ("solver", "policy")
 _BETTER_BY_WORD = {
@@ -69,11 +69,8 @@ def summarise(study: Study, metrics: Sequence[str] | None, kappa: float) -> list
     for name in (name for name in metrics or () if known and name not in known):
         raise ConfigError(f"task.metrics: no run has the metric {name!r}; {suggest(name, known)}")
     rows = [row for name in dict.fromkeys(metrics or _by_weight(known)) for row in by_metric[name]]
-    by_count: dict[int, list[Row]] = {}
-    for row in rows:
-        by_count.setdefault(row.seeds, []).append(row)
     with np.errstate(all="ignore"):  # a run that diverged has an infinite score
-        for alike in by_count.values():
+        for alike in grouped(rows, lambda row: row.seeds).values():
             _estimate(alike, kappa)
     return rows + empty
 

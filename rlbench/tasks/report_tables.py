@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
+from rlbench.tasks.report_runs import grouped
 from rlbench.tasks.report_summary import Row
 
 # Heads each file, so that a report can tell its own from a user's.
@@ -96,9 +97,7 @@ def _number(value: float | None, digits: int) -> str:
 
 def abridged(rows: Sequence[Row], most_metrics: int, most_rows: int, least_each: int) -> list[Row]:
     """The first configurations of the first metrics, with at least `least_each` for a metric that is shown at all."""
-    by_metric: dict[str, list[Row]] = {}
-    for row in rows:
-        by_metric.setdefault(row.metric, []).append(row)
+    by_metric = grouped(rows, lambda row: row.metric)
     groups = list(by_metric.values())[:most_metrics]
     each = max(most_rows // max(len(groups), 1), least_each)
     shown: list[Row] = []

@@ -91,6 +91,13 @@ def test_improvement_follows_the_metrics_direction(tmp_path, capsys, metric, bet
     assert ("a run of solver=a" if expected else "task.better={length:higher}") in capsys.readouterr().out
 
 
+def test_no_direction_is_asked_for_a_metric_that_never_varies(tmp_path, capsys):
+    save_scores(tmp_path, {"a": [9, 9], "b": [9, 9]}, metric="steps")
+
+    assert pick(summary(tmp_path), "improvement") == [("",), ("",)]
+    assert "task.better" not in capsys.readouterr().out
+
+
 def test_names_that_turn_a_direction_round_are_not_guessed():
     names = ["value/unaware", "reward_mse", "value_error", "final_reward_below", "log_z"]
     assert [direction(name, {}) for name in names] == ["higher", "lower", "lower", None, None]
@@ -183,6 +190,15 @@ def test_a_sweep_is_understood_from_a_folder_above_it(troubled_sweep, tmp_path_f
 
     assert pick(summary(above), "solver", "missing") == [("a", "4"), ("b", "6")]
     assert ("c", "1") in pick(summary(above, earlier=True), "solver", "seeds")
+
+
+def test_a_sweep_inside_another_is_no_part_of_it(troubled_sweep):
+    inner = troubled_sweep / "inner"
+    save_run(inner / "d0", {"solver": "d"})
+    write_json(inner / "sweep.json", {"format": 1, "jobs": {"d0": {"solver": "d", "seed": 0}}})
+
+    assert pick(summary(troubled_sweep), "solver") == [("a",), ("b",)]
+    assert ("d",) in pick(summary(troubled_sweep, earlier=True), "solver")
 
 
 @pytest.mark.parametrize("record", ["", "[]", '{"format": 1, "status": "ok", "identity": "x"}', '{"format": 99}'])
