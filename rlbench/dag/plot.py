@@ -64,7 +64,7 @@ def _flows(axes: Axes, graph: Graph, shares: FloatArray, log_z: float) -> None:
         shape = "circle,pad=0.45" if len(label) <= 2 else "round,pad=0.45"
         box = {"boxstyle": shape, "fc": "#ffd9a8" if rank >= 0 else "white", "ec": "0.3"}
         nodes.append(axes.text(x, y, label, size=8, ha="center", va="center", bbox=box, zorder=0).get_bbox_patch())
-    axes.scatter(*places.T, s=0)  # texts do not set the limits
+    axes.scatter(places[:, 0], places[:, 1], s=0)  # texts do not set the limits
     inches = np.array([5.5, 2.8]) / np.maximum(np.ptp(places, axis=0), 1)  # roughly, for a unit of each axis
     taken = list(places * inches)
     for edge in moves:

@@ -220,7 +220,11 @@ class Trainer:
 
 
 def _potentials(graph: Graph, potential: Callable[[Any], float] | FloatArray) -> FloatArray:
-    values = np.array([potential(state) for state in plain_states(graph)] if callable(potential) else potential, float)
+    given = [potential(state) for state in plain_states(graph)] if callable(potential) else potential
+    try:
+        values = np.array(given, float)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"potential must give a number for each state: {error}") from None
     if values.shape != (graph.n_states,):
         raise ConfigError(f"potential must give one number for each of {graph.n_states} states, got {values.shape}")
     graph.refuse(~np.isfinite(values), "the potential of {} is not a finite number")

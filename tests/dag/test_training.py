@@ -188,6 +188,7 @@ def test_replay_evicts_the_oldest_or_the_poorest(keep, kept):
         ({"loss": lambda batch: batch.log_reward.mean()}, ConfigError, "no gradient"),
         ({"loss": lambda batch: batch.log_pf.mean() / 0}, RunError, "at step 1"),
         ({"loss": "tb", "potential": np.zeros(11)}, ConfigError, "potential has no effect"),
+        ({"loss": "fl_db", "potential": lambda state: "high"}, ConfigError, "a number for each state"),
         ({"loss": "fm", "backward": "uniform"}, ConfigError, "backward=uniform has no effect"),
         ({"loss": "db", "log_z_lr": 1}, ConfigError, "log_z_lr=1.0 has no effect"),
         ({"hidden": 64}, ConfigError, "model=mlp"),
