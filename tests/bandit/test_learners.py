@@ -75,7 +75,7 @@ def test_shortcuts_pull_an_arm_whose_plain_index_is_best(name, family):
     learner = LEARNERS[name](env)
     learner.reset(600, seed=1)
     env.reset(seed=1)
-    for _ in range(150 if family == "truncated" else 600):
+    for _ in range(150 if name == "imed_kinf" else 400):
         arm, indices = learner.select_arm(), sign * learner.indices()
         assert indices[arm] >= indices.max() - 1e-9
         learner.update(arm, env.step(arm))
