@@ -44,7 +44,7 @@ class Direction(NamedTuple):
         return Direction(weight * self.relative, weight * self.values)
 
     def dot(self, other: "Direction") -> float:
-        return self.relative @ other.relative
+        return float(self.relative @ other.relative)
 
     def cosine(self, other: "Direction") -> float:
         return self.dot(other) / np.sqrt(self.dot(self) * other.dot(other))

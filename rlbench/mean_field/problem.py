@@ -124,8 +124,17 @@ class MeanFieldProblem(Problem):
     def crowd(self) -> Evaluation:
         """The crowd that `population` names."""
         if self.population == "equilibrium":
-            return AutoSolver().solve(self.env).best
+            return self._equilibrium.best
         return self.game.evaluate(self.game.policy(self.population or "uniform", "env.population"))
+
+    @functools.cached_property
+    def _equilibrium(self) -> Solution:
+        return AutoSolver().solve(self.env)
+
+    @functools.cached_property
+    def notes(self) -> Sequence[str]:  # type: ignore[override]
+        shortfalls = _result(self._equilibrium).notes if self.population == "equilibrium" else ()
+        return [f"env.population=equilibrium: {note}" for note in shortfalls]
 
     def plot(self, result: Result, figure: "Figure") -> None:
         from rlbench.mean_field.plot import plot_solution

@@ -262,6 +262,7 @@ def _result(study: Study, folder: Path) -> Result:
     runs = {"run": list(range(len(best.runs)))} | {name: [run[name] for run in best.runs] for name in best.runs[0]}
     settings = " ".join(f"solver.{name}={to_json(value)}".replace('"', "") for name, value in best.values.items())
     notes = [
+        *study.solved.notes,
         f"The score is {study.label}. Best settings: {settings or 'as given'}",
         f"To run them: rlbench {folder / 'best.yaml'}",
     ]

@@ -1,12 +1,13 @@
 """Mean-field games from the command line."""
 
+import functools
 import json
 
 import numpy as np
 import pytest
 
 import rlbench
-from rlbench.mean_field import Environment, exploitability_score
+from rlbench.mean_field import AutoSolver, Environment, exploitability_score
 
 USER_CODE = """
 import itertools, os, signal
@@ -22,6 +23,10 @@ def game(cost=2.0, fails=None):
             os.kill(os.getpid(), signal.SIGINT)
         return -(np.array([0, 1, cost]) * L.sum(-1))[:, None] * np.ones(2)
     return Environment(1, (3,), (2,), [1, 0, 0], cost, reward, Environment.left_right().transition_fn)
+
+def no_equilibrium():
+    reward = lambda env, t, L: -np.array([[L[0, 0] >= 0.5, L[0, 0] < 0.5]], float)
+    return Environment(0, (1,), (2,), [1], 1, reward, lambda env, t, L: np.ones((1, 1, 2)))
 
 def update(iterate, step=1.0):
     weights = iterate.policy * np.exp(step * iterate.q)
@@ -84,6 +89,14 @@ def test_a_solver_that_stops_short_says_so(cli):
 
     assert outcome.code == 0
     assert "Not converged" in outcome.out + outcome.err
+
+
+def test_a_crowd_that_is_no_equilibrium_is_not_passed_off_as_one(run, cli, monkeypatch):
+    monkeypatch.setattr(AutoSolver, "solve", functools.partialmethod(AutoSolver.solve, max_iter=50))
+
+    outcome = cli("env=mean_field_custom env.target=mine.no_equilibrium env.population=equilibrium task=sample")
+
+    assert "env.population=equilibrium: Not converged" in outcome.out + outcome.err
 
 
 def test_a_users_game_and_update_find_the_equilibrium(run):

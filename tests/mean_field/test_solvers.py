@@ -140,6 +140,19 @@ def test_auto_solves_a_long_epidemic():
     assert AutoSolver().solve(Environment.susceptible_infected(T=160, mu0=(0.9, 0.1)), max_iter=8000).converged
 
 
+def test_a_dense_game_takes_no_more_memory_than_was_checked_for(monkeypatch):
+    checked_for = []
+    monkeypatch.setattr("rlbench.mean_field.definition.require_memory", lambda size, *_: checked_for.append(size))
+    AutoSolver().solve(env := Environment.random_linear(n=20), max_iter=210, atol=0)  # compiles
+
+    tracemalloc.start()
+    AutoSolver().solve(env, max_iter=500, atol=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < max(checked_for)
+
+
 def test_a_tiny_temperature_does_not_overflow():
     assert np.isfinite(curve(PriorDescent(eta=1e-5), Environment.building_evacuation(), max_iter=2)).all()
 

@@ -218,3 +218,9 @@ def test_further_games_are_found_where_env_is(workdir):
     solver, games = OnlineMirrorDescent(), [Environment.beach_bar(T, n=9) for T in (2, 2, 3)]
     expected = [solver.solve(game, max_iter=10, atol=0, rtol=0).exploitability for game in games]
     assert [float(row["exploitability"]) for row in table(folder, "best_runs")] == pytest.approx(expected)
+
+
+def test_best_settings_that_stop_short_say_so(cli):
+    outcome = cli("env=rock_paper_scissors task=tune solver=fixed_point task.stat=iter task.trials=1 plot=false")
+
+    assert "Not converged" in outcome.out + outcome.err
