@@ -54,5 +54,5 @@ def require_fit(saved: Saved, signature: dict[str, Any], what: str) -> None:
     for key, here in json.loads(to_json(signature)).items():
         if (there := saved.signature.get(key)) != here:
             raise ConfigError(
-                f"{what} does not fit: its {key} is {there!s:.80}, and this environment's is {here!s:.80}"
+                f"{what} does not fit: it was made for {key} = {there!s:.80}, and here {key} = {here!s:.80}"
             )

@@ -39,6 +39,7 @@ class Catalog(ConfigRepository):
         super().__init__(ConfigSearchPathImpl())
         self.folders = list(dict.fromkeys(folder.resolve() for folder in (PACKAGED, *folders)))
         self.study = study
+        self._read_own = functools.cache(read_yaml)  # for this command only: a notebook's user edits files between runs
         self._composed: dict[tuple[Any, ...], tuple[dict[str, Any], dict[str, str]]] = {}
 
     def compose(self, choices: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -127,7 +128,8 @@ class Catalog(ConfigRepository):
         """A file's header, defaults list and content."""
         file = self.find(config_path)
         assert file is not None
-        text, content = copy.deepcopy(_read_packaged(file)) if file.is_relative_to(self.folders[0]) else read_yaml(file)
+        text, parsed = _read_packaged(file) if file.is_relative_to(self.folders[0]) else self._read_own(file)
+        content = dict(parsed)
         header = ConfigSource._get_header_dict("\n".join(re.findall(r"^#\s*@package\s+\S+", text, re.MULTILINE)))
         defaults = content.pop("defaults", None) or []
         if not isinstance(defaults, list):

@@ -166,11 +166,10 @@ def _env(catalog: Catalog, changes: Config, runs: list[StoredRun], task: str, no
 
 
 def _differences(env: Config, saved: Config, policy: str) -> list[str]:
-    notes = [f"env is {env['_name_']}, and {policy} was made on {saved['_name_']}."] * (
-        env["_name_"] != saved["_name_"]
-    )
+    same = env["_name_"] == saved["_name_"]
+    notes = [] if same else [f"env is {env['_name_']}, and {policy} was made on {saved['_name_']}."]
     return notes + [
-        f"env.{key} is {env[key]}, and {policy} was made with {value}."
+        f"env.{key} is {env[key]}, and {policy} was made {'without it' if value is None else f'with {value}'}."
         for key, value in saved.items()
         if not is_meta(key) and env.get(key, value) != value
     ]

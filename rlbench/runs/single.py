@@ -23,9 +23,8 @@ def run_single(job: Config) -> StoredRun:
             with terminal.live(stage), contextlib.chdir(Path.cwd()):
                 execute(plan, checked, folder, stage)
         except BaseException:
-            if (run := StoredRun(folder)).status in ("failed", "interrupted") and run.record.get(
-                "started", ""
-            ) >= began:
+            run = StoredRun(folder)
+            if run.status in ("failed", "interrupted") and run.record.get("started", "") >= began:
                 show(run)
             raise
     run = StoredRun(folder)

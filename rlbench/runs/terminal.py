@@ -51,8 +51,11 @@ def live(stage: Stage) -> Iterator[None]:
 def _view(stage: Stage) -> RenderableType:
     line = Table.grid(padding=(0, 2))
     count = f"{stage.done:,}" + (f"/{stage.total:,}" if stage.total else "") if stage.done else ""
-    elapsed = timedelta(seconds=round(time.monotonic() - stage.started))
-    line.add_row(stage.label, ProgressBar(stage.total, stage.done, width=30), count, str(elapsed))
+    elapsed = time.monotonic() - stage.started
+    clock = str(timedelta(seconds=round(elapsed)))
+    if stage.total and stage.done:  # "up to", since most work can end before its limit
+        clock += f", up to {timedelta(seconds=round(min(elapsed * (stage.total / stage.done - 1), 1e9)))} left"
+    line.add_row(stage.label, ProgressBar(stage.total, stage.done, width=30), count, clock)
     logged = dict(stage.metrics)
     metrics = {
         name: Metric(value, logged.get(f"{name}_low"), logged.get(f"{name}_high"))

@@ -55,7 +55,6 @@ class Sample(Task):
     def execute(self, run: Run) -> Result:
         policy, tally, limit = run.policy(), Tally(), self.episodes or run.problem.sample_size
         run.report.start("sampling", limit)
-        run.report.keep(lambda: tally.result(run.solved.get("policy")))
         with _Tables(run) as tables:
             for batch in run.problem.episodes(policy, run.seed("episodes"), limit, Detail(tables=True)):
                 with SIGNALS.held():
@@ -65,6 +64,7 @@ class Sample(Task):
                         tally = Tally()  # the files are discarded, so no result may count their episodes
                         raise
                     tally.add(batch)
+                    run.report.keep(lambda: tally.result(run.solved.get("policy")))
                 run.report.advance(tally.episodes)
         return tally.result(run.solved.get("policy"))
 

@@ -81,7 +81,7 @@ def test_a_run_is_a_warm_start(run, cli):
     refused = cli(f"{solve} env.n=5 solver.pi_0=half")
 
     assert resumed["exploitability"].value == pytest.approx(whole["exploitability"].value)
-    assert (refused.code, "solver.pi_0 does not fit: its S is [4]" in refused.err) == (2, True)
+    assert (refused.code, "solver.pi_0 does not fit: it was made for S = [4]" in refused.err) == (2, True)
 
 
 def test_a_solver_that_stops_short_says_so(cli):

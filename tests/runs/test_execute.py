@@ -143,7 +143,7 @@ def test_a_saved_policy_brings_its_environment_and_changes_are_told(cli):
     assert inherited.metrics["sample_reward"].value == 5
     assert "env.p is 0, and the policy was made with 1.0" in changed.out
     assert unfit.code == 2
-    assert "flips is 5" in unfit.err
+    assert "made for flips = 5" in unfit.err
 
 
 @pytest.mark.parametrize("name", ["policy.npz", "config.yaml"])
