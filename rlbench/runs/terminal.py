@@ -1,7 +1,6 @@
 """What a person sees: a live bar while the work runs, then a short table."""
 
 import contextlib
-import math
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -88,11 +87,8 @@ def metrics_table(metrics: Mapping[str, Metric]) -> Table:
 def number(value: float | None) -> str:
     if value is None:
         return ""
-    return (
-        f"{value:,.0f}"
-        if math.isfinite(value) and 1e3 <= abs(value) < 1e15 and (abs(value) >= 1e5 or value == round(value))
-        else f"{value:.6g}"
-    )
+    is_large = 1e5 <= abs(value) < 1e15
+    return f"{value:,.0f}" if is_large else f"{value:,.6g}"
 
 
 def interval(metric: Metric) -> str:

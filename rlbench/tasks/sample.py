@@ -1,6 +1,7 @@
 """task=sample: stream episodes to disk, so that memory does not grow with their number."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING
@@ -54,6 +55,7 @@ class Sample(Task):
 
     def execute(self, run: Run) -> Result:
         policy, tally, limit = run.policy(), Tally(), self.episodes or run.problem.sample_size
+        result = functools.partial(tally.result, run.solved.get("policy"))
         run.report.start("sampling", limit)
         with _Tables(run) as tables:
             for batch in run.problem.episodes(policy, run.seed("episodes"), limit, Detail(tables=True)):
@@ -64,9 +66,9 @@ class Sample(Task):
                         tally = Tally()  # the files are discarded, so no result may count their episodes
                         raise
                     tally.add(batch)
-                    run.report.keep(lambda: tally.result(run.solved.get("policy")))
+                    run.report.keep(result)
                 run.report.advance(tally.episodes)
-        return tally.result(run.solved.get("policy"))
+        return result()
 
     def plot(self, run: Run, result: Result, figure: "Figure") -> None:
         columns = np.concatenate(result.details.plotted, axis=1)
