@@ -59,12 +59,33 @@ def _stack(tables: Sequence[FloatArray], device: torch.device) -> torch.Tensor:
     return torch.from_numpy(stack).to(device)
 
 
-def _forward(parameters: Sequence[torch.Tensor], hidden: torch.Tensor) -> torch.Tensor:
+def _forward(parameters: Sequence[torch.Tensor], inputs: torch.Tensor) -> list[torch.Tensor]:
+    """The inputs, each hidden layer's activations, and the outputs."""
+    layers = [inputs]
     for index in range(0, len(parameters), 2):
-        hidden = torch.baddbmm(parameters[index + 1], hidden.relu_() if index else hidden, parameters[index])
-    return hidden
+        layers.append(torch.baddbmm(parameters[index + 1], layers[-1].relu_() if index else inputs, parameters[index]))
+    return layers
 
 
+def _backward(
+    parameters: Sequence[torch.Tensor],
+    layers: Sequence[torch.Tensor],
+    slope: torch.Tensor,
+    gradients: Sequence[torch.Tensor],
+) -> None:
+    """Fill `gradients`, given the loss's slope at the outputs. On networks this small autograd costs more than this."""
+    for depth in reversed(range(len(parameters) // 2)):
+        torch.bmm(layers[depth].mT, slope, out=gradients[2 * depth])
+        torch.sum(slope, 1, keepdim=True, out=gradients[2 * depth + 1])
+        if depth:
+            slope = torch.bmm(slope, parameters[2 * depth].mT).mul_(layers[depth].sign())
+
+
+def _views(flat: torch.Tensor, like: Sequence[FloatArray]) -> list[torch.Tensor]:
+    return [part.view(array.shape) for part, array in zip(flat.split([a.size for a in like]), like, strict=True)]
+
+
+@torch.inference_mode()
 def _train(
     method: Method,
     widths: list[int],
@@ -73,14 +94,16 @@ def _train(
     rng: np.random.Generator,
 ) -> list[FloatArray]:
     device, columns = torch_device(method.device), [widths[0], widths[-1], widths[-1]]
-    parameters = [
-        torch.tensor(array, dtype=torch.float32, device=device)
+    start = [
+        array
         for into, out in itertools.pairwise(widths)
         for array in (rng.uniform(-1, 1, (len(train), into, out)) / into**0.5, np.zeros((len(train), 1, out)))
     ]
-    best = [parameter.clone() for parameter in parameters]
-    moments = [[torch.zeros_like(p.requires_grad_()) for p in parameters] for _ in range(2)]
-    steps = [torch.zeros((), device=device) for _ in parameters]
+    # All weights lie in one vector, and so do their gradients and moments, so that Adam makes a single pass.
+    flat = torch.tensor(np.concatenate([array.ravel() for array in start]), dtype=torch.float32, device=device)
+    gradient, first, second = (torch.zeros_like(flat) for _ in range(3))
+    parameters, gradients, best = (_views(vector, start) for vector in (flat, gradient, flat.clone()))
+    steps = [torch.zeros((), device=device)]
     data, validation = _stack(train, device), None if watched is None else _stack(watched, device)
     batch_size = min(method.batch_size or data.shape[1], data.shape[1])
     losses = np.empty((0, len(train)))
@@ -88,19 +111,16 @@ def _train(
     for _ in range(method.epochs):
         shuffled = data if batch_size == data.shape[1] else data[:, torch.from_numpy(rng.permutation(data.shape[1]))]
         for inputs, targets, counts in zip(*(c.split(batch_size, 1) for c in shuffled.split(columns, 2)), strict=True):
-            predicted = _forward(parameters, inputs)
-            slope = (predicted.detach() - targets).mul_(counts)  # of half the summed squared error
-            gradients = list(torch.autograd.grad(predicted, parameters, slope))
-            with torch.no_grad():  # torch's Adam as a function, without the class's overhead
-                adam(parameters, gradients, moments[0], moments[1], [], steps, lr=method.learning_rate, **_ADAM)
+            *layers, predicted = _forward(parameters, inputs)
+            _backward(parameters, layers, predicted.sub_(targets).mul_(counts), gradients)  # half the squared error
+            adam([flat], [gradient], [first], [second], [], steps, lr=method.learning_rate, **_ADAM)
         if validation is None:
             continue
-        with torch.no_grad():
-            inputs, targets, counts = validation.split(columns, 2)
-            loss = ((_forward(parameters, inputs) - targets).square_().mul_(counts)).sum(dim=(1, 2)).cpu().numpy()
-            if (better := running & (loss < lowest)).any():
-                lowest[better], chosen = loss[better], torch.from_numpy(better).to(device)[:, None, None]
-                best = [torch.where(chosen, new, old) for new, old in zip(parameters, best, strict=True)]
+        inputs, targets, counts = validation.split(columns, 2)
+        loss = _forward(parameters, inputs)[-1].sub_(targets).square_().mul_(counts).sum(dim=(1, 2)).cpu().numpy()
+        if (better := running & (loss < lowest)).any():
+            lowest[better], chosen = loss[better], torch.from_numpy(better).to(device)[:, None, None]
+            best = [torch.where(chosen, new, old) for new, old in zip(parameters, best, strict=True)]
         losses = np.vstack([losses, loss])
         if method.stop:
             running &= ~_settled(losses, method.stop, signed=True)
@@ -108,7 +128,7 @@ def _train(
                 break
     if method.monitor and (running & ~_settled(losses, method.monitor, signed=False)).any():
         warnings.warn("the validation loss had not settled by the last epoch; try more epochs", stacklevel=2)
-    kept = [p.detach().cpu().numpy().astype(np.float64) for p in (parameters if validation is None else best)]
+    kept = [p.cpu().numpy().astype(np.float64) for p in (parameters if validation is None else best)]
     if not all(np.isfinite(array).all() for array in kept) or (validation is not None and np.isinf(lowest).any()):
         raise RunError(f"training the network diverged; lower the learning rate from {method.learning_rate}")
     return kept
