@@ -96,10 +96,10 @@ def require_policy(policy: Any) -> Any:
 
 def ask(policy: Any, z: FloatArray, xt: FloatArray, xtm1: Any, atm1: Any, uat: FloatArray, **options: bool) -> Any:
     """Call `act` by keyword. A user's policy gets copies, so that it cannot change the record."""
-    arguments = {"z": z, "xt": xt, "xtm1": xtm1, "atm1": atm1, "uat": uat}
     if not is_ours(policy):
-        arguments = {name: None if value is None else value.copy() for name, value in arguments.items()}
-    return policy.act(**arguments, **options)
+        z, xt, uat = z.copy(), xt.copy(), uat.copy()
+        xtm1, atm1 = (None, None) if xtm1 is None else (xtm1.copy(), atm1.copy())
+    return policy.act(z=z, xt=xt, xtm1=xtm1, atm1=atm1, uat=uat, **options)
 
 
 def _history(states: FloatArray, actions: IntArray, t: int) -> tuple[Any, Any, Any]:

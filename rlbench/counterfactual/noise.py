@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -74,9 +74,9 @@ def seeded_for(seed: int, *parts: Any) -> Iterator[None]:
     if all(map(is_ours, parts)):
         yield
         return
-    before = np.random.get_state()  # noqa: NPY002
+    kind, key, *position = cast(tuple[Any, ...], np.random.get_state())  # noqa: NPY002
     np.random.seed(derive_seed(seed, "global") % 2**32)  # noqa: NPY002
     try:
         yield
     finally:
-        np.random.set_state(before)  # noqa: NPY002
+        np.random.set_state((kind, key.tolist(), *position))  # noqa: NPY002 (NumPy reads a list much faster)

@@ -25,7 +25,7 @@ from rlbench.counterfactual.noise import (
     seeded_for,
 )
 from rlbench.counterfactual.simulator import SimulatedEnvironment
-from rlbench.counterfactual.synthetic import SyntheticEnvironment
+from rlbench.counterfactual.synthetic import Step, SyntheticEnvironment
 
 Sampled = tuple[FloatArray, FloatArray, IntArray, FloatArray]
 Worlds = dict[tuple[float, ...], dict[str, Any]]
@@ -42,10 +42,12 @@ class Sources:
     def environment_noise(self, env: Any, n: int, seed: int) -> Callable[[bool], tuple[Any, Any]]:
         """A function that draws the noise of states and rewards, given whether the states are the first."""
         simulated = isinstance(env, SimulatedEnvironment)
+        rng, d = generator(seed, "residuals" if simulated else "states"), env.state_dim
+        if _has_default_steps(env) and not (self.states or self.rewards or env.reward_noise):
+            unused = np.zeros(n)
+            return lambda initial: (rng.standard_normal((n, d)), unused)
         f_ux = on_stream(self.states or f_ux_default, seed, "states")
-        unused = not simulated and env.ignores_reward_noise and not self.rewards
-        f_ur = np.zeros if unused else on_stream(self.rewards or f_ur_default, seed, "rewards")
-        rng, d = generator(seed, "residuals") if simulated else None, env.state_dim
+        f_ur = on_stream(self.rewards or f_ur_default, seed, "rewards")
 
         def draw(initial: bool) -> tuple[Any, Any]:
             own = env.draw_errors(n, rng, initial) if simulated else None
@@ -76,20 +78,19 @@ def play(
     require_memory(16 * count * n * (T + 1) * (env.state_dim + 2), "the trajectories", "use fewer individuals or steps")
     # Time comes first in memory, so that each step reads and writes contiguous rows. One allocation is far cheaper
     # to touch than three, since it gets huge pages.
-    memory = np.split(np.empty(count * n * (2 * T + (T + 1) * env.state_dim)), [count * T * n, 2 * count * T * n])
-    chosen, rewards = memory[0].view(np.int64).reshape(count, T, n), memory[1].reshape(count, T, n)
-    states = memory[2].reshape(count, T + 1, n, env.state_dim)
+    size = count * T * n
+    memory = np.empty(2 * size + count * (T + 1) * n * env.state_dim)
+    chosen, rewards = memory[:size].view(np.int64).reshape(count, T, n), memory[size : 2 * size].reshape(count, T, n)
+    states = memory[2 * size :].reshape(count, T + 1, n, env.state_dim)
     draw, f_ua = sources.environment_noise(env, n, seed), on_stream(sources.actions, seed, "actions")
     code = [env, *(getattr(env, name, None) for name in ("f_x0", "f_xt", "f_rt"))]
-    trusted = all(map(is_ours, code))  # users' rules get copies, which they may change
-    steps = [e.advance if trusted and isinstance(e, SyntheticEnvironment) else _step_on_copies(e) for e in envs]
+    alike = own is not None and all(map(is_ours, code))  # users' rules get copies, which they may change
     factual = None if own is None else own * T * n + np.arange(n)
     with seeded_for(seed, *vars(sources).values(), *code, policies[0], getattr(policies[0], "preprocessor", None)):
         ux, _ = draw(True)
         for world, z in enumerate(zs):
-            alike = trusted and own is not None
             states[world, 0] = envs[world].reset(np.broadcast_to(z[:1], z.shape) if alike else z.copy(), ux.copy())[0]
-        applied = None
+        steps, applied = [e.default_stepper() if _has_default_steps(e) else _step_on_copies(e) for e in envs], None
         for t in range(T):
             u = as_floats(f_ua(n), "the result of f_ua", (n,), finite=sources.actions is not f_ua_default)
             for world, x in enumerate(states):
@@ -102,7 +103,11 @@ def play(
     return states.swapaxes(1, 2), chosen.swapaxes(1, 2), rewards.swapaxes(1, 2)
 
 
-def _step_on_copies(env: Any) -> Callable[..., Any]:
+def _has_default_steps(env: Any) -> bool:
+    return isinstance(env, SyntheticEnvironment) and env.has_default_steps
+
+
+def _step_on_copies(env: Any) -> Step:
     return lambda action, ux, ur: env.step(action.copy(), ux.copy(), ur[:, None].copy())[:2]
 
 

@@ -12,6 +12,7 @@ from rlbench.core.validation import checked
 from rlbench.counterfactual.batch import as_actions, as_floats
 
 Transition = tuple[FloatArray, FloatArray, Literal[False], Literal[False]]
+Step = Callable[[IntArray, FloatArray, FloatArray], tuple[FloatArray, FloatArray]]  # action and noise -> state, reward
 
 
 def _attribute(zs: Any) -> FloatArray:
@@ -21,6 +22,21 @@ def _attribute(zs: Any) -> FloatArray:
     return z[:1] if z.strides[0] == 0 else z  # one level broadcast to a whole world needs computing with once
 
 
+def _state_line(attribute: FloatArray, action: FloatArray, z_coef: float) -> tuple[FloatArray, FloatArray]:
+    """The slope and intercept of the next state's mean in X."""
+    z, a = z_coef * (attribute - 0.5), action - 0.5
+    return 0.3 * (a + z) + 0.5, (0.4 * a + 1) * (z + 1) - 1.3
+
+
+def _reward_line(attribute: FloatArray, a: FloatArray, z_coef: float) -> tuple[FloatArray, FloatArray]:
+    z = z_coef * attribute
+    return 0.2 * z + (0.7 * a + 0.3), (0.5 - z) * (a - 0.5) - 0.05
+
+
+def _mean_component(states: FloatArray) -> FloatArray:
+    return states[:, 0] if states.shape[1] == 1 else states.mean(axis=1)
+
+
 def f_x0_default(zs: Any, ux0: Any, z_coef: float = 1) -> FloatArray:
     """X_0 = -0.3 + δZ + U."""
     return z_coef * _attribute(zs) - 0.3 + np.asarray(ux0)
@@ -28,15 +44,14 @@ def f_x0_default(zs: Any, ux0: Any, z_coef: float = 1) -> FloatArray:
 
 def f_xt_default(zs: Any, xtm1: Any, atm1: Any, uxt: Any, z_coef: float = 1) -> FloatArray:
     """X' = -0.3 + z + 0.5X + 0.4a + 0.3Xa + 0.3Xz + 0.4za + U, where z = δ(Z - 0.5) and a = A - 0.5."""
-    z, a = z_coef * (_attribute(zs) - 0.5), np.asarray(atm1, dtype=np.float64).reshape(-1, 1) - 0.5
-    return (0.3 * (a + z) + 0.5) * np.asarray(xtm1) + (0.4 * a + 1) * (z + 1) - 1.3 + np.asarray(uxt)
+    slope, intercept = _state_line(_attribute(zs), np.asarray(atm1, dtype=np.float64).reshape(-1, 1), z_coef)
+    return slope * np.asarray(xtm1) + intercept + np.asarray(uxt)
 
 
 def f_rt_default(zs: Any, xt: Any, at: Any, urtm1: Any, z_coef: float = 1) -> FloatArray:
     """R = -0.3 + 0.3X + 0.5δZ + 0.5A + 0.2δXZ + 0.7XA - δZA, without noise. X is the mean of the components."""
-    z, a, states = z_coef * _attribute(zs)[:, 0], np.asarray(at, dtype=np.float64).reshape(-1), np.asarray(xt)
-    x = states[:, 0] if states.shape[1] == 1 else states.mean(axis=1)
-    return (0.2 * z + 0.7 * a + 0.3) * x + (0.5 - z) * (a - 0.5) - 0.05
+    slope, intercept = _reward_line(_attribute(zs)[:, 0], np.asarray(at, dtype=np.float64).reshape(-1), z_coef)
+    return slope * _mean_component(np.asarray(xt)) + intercept
 
 
 class SyntheticEnvironment:
@@ -74,20 +89,29 @@ class SyntheticEnvironment:
         if self.xt is None:
             raise ConfigError("call reset() before step()")
         n = len(self.xt)
-        noise = as_floats(uxt, "uxt", self.xt.shape), as_floats(urtm1, "urtm1", (n,))
-        states, rewards = self.advance(as_actions(action, "action", (n,), self.num_actions), *noise)
-        return states.copy(), rewards, False, False
-
-    def advance(self, action: IntArray, uxt: FloatArray, urtm1: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """`step` for arguments that are already checked."""
-        assert self.xt is not None
-        reward = self.reward(self.zs, self.xt, action, urtm1)
-        self.xt = self.next_state(self.zs, self.xt, action, uxt)
-        return self.xt, reward
+        a, uxt = as_actions(action, "action", (n,), self.num_actions), as_floats(uxt, "uxt", self.xt.shape)
+        rewards = self.reward(self.zs, self.xt, a, as_floats(urtm1, "urtm1", (n,)))
+        self.xt = self.next_state(self.zs, self.xt, a, uxt)
+        return self.xt.copy(), rewards, False, False
 
     @property
-    def ignores_reward_noise(self) -> bool:
-        return type(self) is SyntheticEnvironment and self.f_rt is f_rt_default and not self.reward_noise
+    def has_default_steps(self) -> bool:
+        return type(self) is SyntheticEnvironment and self.f_xt is f_xt_default and self.f_rt is f_rt_default
+
+    def default_stepper(self) -> Step:
+        """A faster `step` for the default rules, until the next `reset`: it looks up their lines, and checks less."""
+        z, both = _attribute(self.zs)[:, 0], np.array([[0.0], [1.0]])
+        lines = np.array([*_state_line(z, both, self.z_coef), *_reward_line(z, both, self.z_coef)]).reshape(4, -1)
+        individuals = np.arange(len(z))
+
+        def step(action: IntArray, uxt: FloatArray, urtm1: FloatArray) -> tuple[FloatArray, FloatArray]:
+            assert self.xt is not None
+            line = lines.take(action if len(z) == 1 else action * len(z) + individuals, axis=1)
+            rewards = line[2] * _mean_component(self.xt) + line[3]
+            self.xt = as_floats(line[0, :, None] * self.xt + line[1, :, None] + uxt, "the result of f_xt", uxt.shape)
+            return self.xt, rewards + self.reward_noise * urtm1 if self.reward_noise else rewards
+
+        return step
 
     def first_state(self, zs: FloatArray, noise: FloatArray) -> FloatArray:
         return as_floats(self.f_x0(zs=zs, ux0=noise, z_coef=self.z_coef), "the result of f_x0", noise.shape)
