@@ -14,6 +14,7 @@ from rlbench.counterfactual.agents import MemorylessAgent
 from rlbench.counterfactual.batch import Batch, level_indices
 from rlbench.counterfactual.coding import Coding
 from rlbench.counterfactual.preprocessing import AppendAttributes
+from rlbench.counterfactual.refits import Refits
 from rlbench.counterfactual.regression import Kind, Method, Samples, fit_models
 from rlbench.counterfactual.sampling import Sources, play_one_world
 from rlbench.counterfactual.simulator import Fitted, SimulatedEnvironment
@@ -28,6 +29,7 @@ class SimulatorRecord:
     """All that simulator.npz holds."""
 
     fitted: Fitted
+    refits: Refits
     coding: Coding
     individuals: int
     horizon: int

@@ -63,14 +63,8 @@ class Bootstrap:
     def __init__(
         self, batch: Batch, coding: Coding, judge: Method, gamma: float, horizon: int, resamples: int, seed: int
     ) -> None:
-        self.batch, self.coding, self.judge, self.gamma, self.horizon, self.seed = (
-            batch,
-            coding,
-            judge,
-            gamma,
-            horizon,
-            seed,
-        )
+        self.batch, self.coding, self.judge = batch, coding, judge
+        self.gamma, self.horizon, self.seed = gamma, horizon, seed
         rng, blocks = generator(seed, "bootstrap"), min(MOST_BLOCKS, len(batch) + len(batch) % 2)
         half = deal(2 * level_indices(coding.levels, batch.zs) + (batch.recorded > 0), 2, rng)
         # Blocks are not balanced by level, or the resamples would hide the chance in the levels' shares.
@@ -201,10 +195,8 @@ class _Part:
         reversals, step = np.zeros_like(counts), max(1, ROWS_A_CALL // size)
         for start in range(0, len(self.replayed), step):
             rows, draws = self.replayed[start : start + step], slice(1 + start, 1 + start + step)
-            change = differing(np.concatenate(self.refitted[start : start + step], axis=1), rows.ravel()).astype(
-                np.int8
-            )
-            change = (change - base[:, rows.ravel()]).reshape(len(base), *rows.shape, -1)
+            refitted = differing(np.concatenate(self.refitted[start : start + step], axis=1), rows.ravel())
+            change = (refitted.astype(np.int8) - base[:, rows.ravel()]).reshape(len(base), *rows.shape, -1)
             weights = np.take_along_axis(self.weightings[draws], self.block[rows], axis=1) * len(self.batch) / size
             counts[draws] += (change.sum(axis=3) * weights).sum(axis=2).T
             reversals[draws] = (np.abs(change).sum(axis=3) * weights).sum(axis=2).T

@@ -124,12 +124,11 @@ class Logged(CounterfactualProblem):
         batch, wanted = self.training_data(seed), request.properties or self.rows
         for policy in (request.policy, request.baseline):
             if isinstance(policy, LearnedPolicy):
-                if (policy.coding.level_labels, policy.coding.actions) != (
-                    self.coding.level_labels,
-                    self.coding.actions,
-                ):
-                    self._read(coding=policy.coding)  # names the row of an unseen level or action
-                policy.coding.require_same(self.coding)
+                if (
+                    own := policy.coding
+                ).level_labels != self.coding.level_labels or own.actions != self.coding.actions:
+                    self._read(coding=own)  # names the row of an unseen level or action
+                own.require_same(self.coding)
         self.coding.require_individuals(batch, LEAST_TO_JUDGE, "judging a policy")
         bootstrap = Bootstrap(
             batch, self.coding, Method(self.judge, device=self.device), self.gamma, self.T, self.resamples, seed
@@ -200,7 +199,8 @@ def _replayed(
             return long_table(coding, names, world)
         with seeded_for(seed, policy):
             chosen = replay(policy, world.zs, world.states, world.actions, noise, len(coding.actions) or None)
-        return long_table(coding, names, world, recommended=chosen)
+        rows = data.rows[ids][np.arange(batch.horizon + 1) <= batch.lengths[:, None]]
+        return long_table(coding, names, world, recommended=chosen) | {"row": rows}
 
     tables = {"trajectories": table(batch)}
     if dynamics is not None:

@@ -92,10 +92,18 @@ def evaluate_fairness_through_simulation(
 
 
 def evaluate_fairness_through_model(
-    env: Any, zs: Any, states: Any, actions: Any, policy: Any, f_ua: NoiseFunction = f_ua_default, seed: int = 1
+    env: Any,
+    zs: Any,
+    states: Any,
+    actions: Any,
+    policy: Any,
+    f_ua: NoiseFunction = f_ua_default,
+    seed: int = 1,
+    terminated: Any = None,
 ) -> float:
     """Unfairness along logged histories, if the fitted `env` is right. Fit it on individuals new to the policy."""
-    return unfairness(estimate_counterfactual_trajectories_from_data(env, zs, states, actions, policy, f_ua, seed))
+    data = zs, states, actions
+    return unfairness(estimate_counterfactual_trajectories_from_data(env, *data, policy, f_ua, seed, None, terminated))
 
 
 def evaluate_reward_through_fqe(
@@ -109,10 +117,11 @@ def evaluate_reward_through_fqe(
     *,
     max_iter: int = 200,
     seed: int = 1,
+    terminated: Any = None,
     **settings: Any,
 ) -> float:
     """The mean of V(s_0) after `max_iter` iterations. `settings` are those of `FQE`."""
-    logged = int(as_batch(zs, states, actions).actions.max(initial=0)) + 1
+    logged = int(as_batch(zs, states, actions, terminated=terminated).actions.max(initial=0)) + 1
     evaluator = FQE(getattr(policy, "num_actions", logged), policy, model_type, seed=seed, **settings)
-    evaluator.fit(zs, states, actions, rewards, max_iter, f_ua)
-    return float(evaluator.evaluate(zs, states, actions, f_ua).mean())
+    evaluator.fit(zs, states, actions, rewards, max_iter, f_ua, terminated)
+    return float(evaluator.evaluate(zs, states, actions, f_ua, terminated).mean())

@@ -29,6 +29,9 @@ from rlbench.counterfactual.storage import unpack
 Name = Literal["fair", "unaware", "full", "oracle"]
 Baseline = Literal["fair", "unaware", "full", "oracle", "random"]
 Q_PATIENCE = 3
+# Each network's own noise moves Q by a few percent for ever, so networks stop once the discount leaves this share of
+# the value to come, and have converged if Q then moves by no more than such noise.
+NETWORK_TAIL, NETWORK_NOISE = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -121,13 +124,16 @@ def iteration_limit(recipe: Recipe, gamma: float, horizon: int) -> int:
     """Without a discount Q never settles, so it looks as far ahead as the trajectories are long."""
     if gamma == 1:
         return min(recipe.max_iter, horizon)
-    if recipe.q_model == "nn" and gamma > 0:  # each network's own noise hides the end; stop when γ^k is negligible
-        return min(recipe.max_iter, 1 + int(np.log(0.01) / np.log(gamma)))
+    if recipe.q_model == "nn":
+        return min(recipe.max_iter, 1 + int(np.log(NETWORK_TAIL) / np.log(gamma)) if gamma else 1)
     return recipe.max_iter
 
 
 def has_converged(recipe: Recipe, gamma: float, horizon: int, changes: list[float]) -> bool:
-    return (gamma == 1 and len(changes) == horizon) or settled(changes, Rule(Q_PATIENCE, recipe.tolerance))
+    if gamma == 0 or (gamma == 1 and len(changes) == horizon):
+        return True
+    finished = recipe.q_model == "nn" and gamma ** len(changes) <= NETWORK_TAIL
+    return settled(changes, Rule(Q_PATIENCE, max(recipe.tolerance, NETWORK_NOISE * finished)))
 
 
 def fingerprints(batch: Batch, names: Sequence[str]) -> np.ndarray:

@@ -10,13 +10,14 @@ import numpy as np
 from rlbench.core.errors import NotApplicable
 from rlbench.core.protocol import Problem, Solver
 from rlbench.core.results import Metric, Progress, Result
-from rlbench.core.streams import derive_seed
+from rlbench.core.streams import derive_seed, generator
 from rlbench.core.types import FloatArray, NonNegativeFloat, PositiveFloat, PositiveInt
 from rlbench.counterfactual.batch import Batch
 from rlbench.counterfactual.coding import Coding
 from rlbench.counterfactual.dynamics import Means, Mode
 from rlbench.counterfactual.fitting import SimulatorRecord, fit_rows, fit_simulator
 from rlbench.counterfactual.policies import Baseline, LearnedPolicy, Name, Recipe, has_converged, learn, make_policy
+from rlbench.counterfactual.refits import Refits
 from rlbench.counterfactual.regression import Kind
 from rlbench.counterfactual.storage import pack
 
@@ -81,7 +82,8 @@ class CounterfactualProblem(Problem):
         batch = self.training_data(seed)
         self.coding.require_individuals(batch, 2, "task=fit")
         simulator, result = fit_simulator(batch, self.coding, self.model, derive_seed(seed, "simulator"), self.device)
-        record = SimulatorRecord(simulator.fitted, self.coding, len(batch), batch.horizon, self.seen)
+        refits = Refits.of(batch, self.coding.levels, len(self.coding.actions), generator(seed, "refits"))
+        record = SimulatorRecord(simulator.fitted, refits, self.coding, len(batch), batch.horizon, self.seen)
         return replace(result, simulator=pack(record))
 
     @property

@@ -39,6 +39,7 @@ class Trajectories:
     coding: Coding
     notes: list[str]
     dropouts: int
+    rows: IntArray  # (N, T + 1): where in the file each state stands
 
     zs = property(lambda self: self.batch.zs)
     states = property(lambda self: self.batch.padded_states(self.batch.states))
@@ -107,8 +108,8 @@ def read_trajectories(
     cells = _Cells.of(visits, state_names, action_label, reward_label)
     shift = _action_shift(visits, cells, layout, action_label, notes)
     terminal_label = terminal_label or ("terminal" if table.has("terminal") else None)
-    last, ended = _last_visits(visits, cells, shift, terminal_label, state_names[0])
-    last, ended = _apply_gaps(visits, cells, last, ended, time_label, gaps, notes)
+    last, end = _last_visits(visits, cells, shift, terminal_label, state_names[0])
+    last, ended = _apply_gaps(visits, cells, last, end, time_label, gaps, notes)
 
     # In the layout same_row, a last action and reward make a transition only if nothing follows them.
     closing = visits.starts + last
@@ -139,9 +140,9 @@ def read_trajectories(
     steps = np.arange(horizon + 1)
     valid = steps[:-1] < lengths[:, None]
     at = np.where(valid, visits.starts[:, None] + steps[:-1] + shift, 0)
-    states = cells.states[visits.starts[:, None] + np.minimum(steps, recorded[:, None])]
+    seen = visits.starts[:, None] + np.minimum(steps, recorded[:, None])
     taken, paid = np.where(valid, codes[at], 0), np.where(valid, cells.rewards[at], 0)
-    batch = Batch(levels[level], states, taken, paid, lengths, ended & (lengths > 0), recorded)
+    batch = Batch(levels[level], cells.states[seen], taken, paid, lengths, ended & (lengths > 0), recorded)
     planned = min(T or np.inf, max(horizon, np.diff(visits.starts, append=len(position)).max() - 1))
     if dropouts := int(((lengths < planned) & ~ended).sum()):
         notes.append(
@@ -149,7 +150,7 @@ def read_trajectories(
             " which assumes that dropout depends only on what was recorded."
         )
     coding = Coding(tuple(z_names), tuple(state_names), levels, level_labels, actions)
-    return Trajectories(batch, visits.ids, coding, notes, dropouts)
+    return Trajectories(batch, visits.ids, coding, notes, dropouts, table.rows[visits.order[seen]])
 
 
 def _columns(table: "Table", given: Names, stem: str, path: Path) -> list[str]:
@@ -216,30 +217,35 @@ def _action_shift(visits: Visits, cells: _Cells, layout: Layout | None, action_l
 
 def _last_visits(
     visits: Visits, cells: _Cells, shift: int, terminal_label: str | None, state_name: str
-) -> tuple[IntArray, BoolArray]:
-    """The position of each individual's last visit that is not blank, and whether they truly end there."""
+) -> tuple[IntArray, IntArray]:
+    """The positions of each individual's last visit that is not blank, and of their true end, or -1."""
     last = visits.last(cells.measured | ((cells.actions >= 0) & (shift == 0)))
     visits.refuse((visits.position == 0) & (last < 0)[visits.who], state_name, "has a missing value at every visit")
     if terminal_label is None:
-        return last, np.zeros(len(last), dtype=bool)
+        return last, np.full(len(last), -1)
     marks = np.nan_to_num(visits.table.numbers(terminal_label, allow_blank=True))[visits.order]
     visits.refuse((marks != 0) & (marks != 1), terminal_label, "has a mark other than 0 or 1, no or yes, or a blank")
     early = (marks == 1) & (visits.position < last[visits.who])
     visits.refuse(early, terminal_label, "ends here and has later visits; mark only the last one")
-    return last, visits.last(marks == 1) >= 0
+    first = np.minimum.reduceat(np.where(marks == 1, visits.position, len(marks)), visits.starts)
+    return last, np.where(first < len(marks), first, -1)
 
 
 def _apply_gaps(
     visits: Visits,
     cells: _Cells,
     last: IntArray,
-    ended: BoolArray,
+    end: IntArray,
     time_label: str | None,
     gaps: Gaps,
     notes: list[str],
 ) -> tuple[IntArray, BoolArray]:
-    """Refuse a missed visit, or end the trajectory before it. A blank visit in mid-course is a missed one."""
-    position = visits.position
+    """Refuse a missed visit, or end the trajectory before it. A blank visit in mid-course is a missed one.
+
+    Returns the last visits, and which are true ends. Who misses visits and only then ends has dropped out: to end
+    them at their last visit would give the visits between a reward of zero.
+    """
+    position, ended = visits.position, (end >= 0) & (end <= last + 1)
     used = position <= last[visits.who]
     skips = np.zeros(len(used), dtype=bool)
     if time_label is not None and gaps != "ignore":
@@ -247,6 +253,7 @@ def _apply_gaps(
             notes.append("The visits keep no common schedule; each counts as one step, however long after the last.")
         else:
             skips = found & used
+            ended &= (end == last) | ~found[visits.starts + end]
         if gaps == "refuse" and skips.any():
             visit = int(skips.argmax())
             between = f"{visits.cell(visit - 1, time_label)} and {visits.cell(visit, time_label)}"

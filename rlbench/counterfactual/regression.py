@@ -205,7 +205,11 @@ class Moments:
     def solve(self, weightings: FloatArray, penalties: FloatArray) -> FloatArray:
         """Fit each of (S, G) weightings, with (m, p) penalties: weights (S, p, m)."""
         gram, cross = np.tensordot(weightings, self.gram, 1), np.tensordot(weightings, self.cross, 1)
-        return np.concatenate([ridge_solve(gram, cross[..., [j]], own) for j, own in enumerate(penalties)], axis=-1)
+        weights = np.empty(cross.shape)
+        for own in {row.tobytes(): row for row in penalties}.values():
+            alike = (penalties == own).all(axis=1)  # such targets share one factorisation
+            weights[..., alike] = ridge_solve(gram, cross[..., alike], own)
+        return weights
 
     def held_out_loss(self, penalties: FloatArray) -> FloatArray:
         """(G, m): each group's squared error under the fit to the others, less its targets' sum of squares."""

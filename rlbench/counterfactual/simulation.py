@@ -21,7 +21,9 @@ from rlbench.counterfactual.coding import Coding, long_table, stack_worlds
 from rlbench.counterfactual.fitting import SimulatorRecord, mean_metric, with_ends
 from rlbench.counterfactual.metrics import disagreements, level_shares
 from rlbench.counterfactual.policies import Baseline, LearnedPolicy, learn, make_policy
+from rlbench.counterfactual.preprocessing import SequentialPreprocessor
 from rlbench.counterfactual.problem import CounterfactualProblem, TradeOff, tables_for
+from rlbench.counterfactual.refits import Refits, RefittedEnvironment
 from rlbench.counterfactual.regression import Kind
 from rlbench.counterfactual.sampling import Sources, play_one_world, play_worlds
 from rlbench.counterfactual.simulator import Noise, SimulatedEnvironment
@@ -36,6 +38,8 @@ ASSESSED = 10_000  # new individuals on whom task=solve measures its policy
 
 class Simulation(CounterfactualProblem):
     """An episode is one individual in every world."""
+
+    refits: Refits | None = None  # of a learned simulator
 
     def __init__(
         self,
@@ -82,21 +86,20 @@ class Simulation(CounterfactualProblem):
 
     def rollout(self, policy: Any, ids: IntArray, seed: int, detail: Detail) -> Episodes:
         seed = derive_seed(seed, int(ids[0]))
-        rng, levels, values, tables = generator(seed, "individuals"), self.coding.levels, {}, {}
+        rng, values, tables = generator(seed, "individuals"), {}, {}
         zs = self._attributes(len(ids), rng)
-        if "unfairness" in detail.measures or (detail.tables and self.worlds):
-            worlds = play_worlds(self.env, zs, levels, self.T, policy, self.sources, seed).values()
-            states, chosen, rewards = (np.array([world[key] for world in worlds]) for key in "XAR")
-            own = level_indices(levels, zs), np.arange(len(zs))
-            batch = with_ends(self.env, zs, states[own], chosen[own], rewards[own], rng)
-            values["unfairness"] = (disagreements(chosen) & batch.valid).sum(axis=2).T / batch.lengths[:, None]
+        judge = self._judge(policy, int(ids[0])) if "unfairness" in detail.measures else None
+        if judge is self.env or (detail.tables and self.worlds):
+            batch, worlds = self._worlds(self.env, zs, policy, seed, rng)
             if detail.tables and self.worlds:
-                each = [replace(batch, zs=w["Z"], states=w["X"], actions=w["A"], rewards=w["R"]) for w in worlds]
-                tables["worlds"] = stack_worlds(
-                    [long_table(self.coding, ids + 1, b) for b in each], own[0], batch.lengths
-                )
+                each = [long_table(self.coding, ids + 1, world) for world in worlds]
+                tables["worlds"] = stack_worlds(each, level_indices(self.coding.levels, zs), batch.lengths)
         else:
             batch = with_ends(self.env, *play_one_world(self.env, zs, self.T, policy, self.sources, seed), rng)
+        if judge is not None:
+            own, worlds = (batch, worlds) if judge is self.env else self._worlds(judge, zs, policy, seed, rng)
+            differing = disagreements(np.array([world.actions for world in worlds])) & own.valid
+            values["unfairness"] = differing.sum(axis=2).T / own.lengths[:, None]
         values["value"] = batch.rewards @ self.gamma ** np.arange(self.T)
         for action, label in enumerate(self.coding.actions):
             values[f"share_{label}"] = ((batch.actions == action) & batch.valid).sum(axis=1) / batch.lengths
@@ -109,6 +112,23 @@ class Simulation(CounterfactualProblem):
             values=values,
             tables=tables_for(self.has_ends, **tables),
         )
+
+    def _judge(self, policy: Any, first: int) -> Any:
+        """Where unfairness is measured: a policy with a model of its own may share the simulator's errors."""
+        if self.refits is None or not isinstance(getattr(policy, "preprocessor", None), SequentialPreprocessor):
+            return self.env
+        assert isinstance(self.env, SimulatedEnvironment)
+        return RefittedEnvironment(self.env, self.refits, first)
+
+    def _worlds(
+        self, env: Any, zs: FloatArray, policy: Any, seed: int, rng: np.random.Generator
+    ) -> tuple[Batch, list[Batch]]:
+        """The factual trajectories, and those under each level, which end when the factual ones do."""
+        worlds = play_worlds(env, zs, self.coding.levels, self.T, policy, self.sources, seed).values()
+        own = level_indices(self.coding.levels, zs), np.arange(len(zs))
+        states, chosen, rewards = (np.array([world[key] for world in worlds])[own] for key in "XAR")
+        batch = with_ends(env, zs, states, chosen, rewards, rng)
+        return batch, [replace(batch, zs=w["Z"], states=w["X"], actions=w["A"], rewards=w["R"]) for w in worlds]
 
     def assess(self, policy: LearnedPolicy, seed: int, report: Progress) -> Result:
         report.start("assessing", 1 + len(self.baselines))
@@ -197,9 +217,9 @@ def simulated(
     env = record.environment(noise=noise, enforce_min_max=enforce_min_max)
     sizes = n or record.individuals, T or record.horizon
     problem = Simulation(env, record.coding, record.fitted.shares, *sizes, gamma, worlds, baselines)
-    problem.seen = record.seen
+    problem.seen, problem.refits = record.seen, record.refits
     problem.notes = [
-        "The figures hold in this simulator, whose own errors they cannot show; a policy learned from it or from its"
-        " data looks fairer here than it is. Judge that one on the table, with env=counterfactual_data."
+        "These figures hold in the simulator: their intervals leave out its own error. For intervals that include it,"
+        " evaluate on the table, with env=counterfactual_data."
     ]
     return problem

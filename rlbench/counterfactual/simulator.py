@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from annotated_types import Ge, Lt
+from annotated_types import Ge, Le
 
 from rlbench.core.errors import ConfigError, RunError
 from rlbench.core.streams import generator
@@ -17,7 +17,7 @@ from rlbench.counterfactual.regression import SELECTION_FOLDS, Kind, Method, Rul
 from rlbench.counterfactual.synthetic import Transition
 
 Noise = Literal["residuals", "gaussian", "standard"]
-Share = Annotated[float, Ge(0), Lt(1)]
+Share = Annotated[float, Ge(0), Le(1)]
 
 
 class _DefaultSeed(int):
@@ -50,7 +50,9 @@ def validated_method(
     device: str,
 ) -> Method:
     """A method that holds individuals out only if something watches them."""
-    held = test_size if monitor or stop else 0
+    held = test_size if kind == "nn" and (monitor or stop) else 0
+    if held == 1:
+        raise ConfigError("a test size of 1 leaves no individual to train the network on; use a share such as 0.2")
     return Method(kind, tuple(hidden), epochs, batch_size, learning_rate, held, monitor if held else None, stop, device)
 
 
@@ -182,7 +184,7 @@ class SimulatedEnvironment:
             self._rng = generator(seed, "simulator")
         if errors_states is None:
             errors_states = self.draw_errors(len(self._level), self._rng, initial=True)
-        means = dynamics.initial[self._level]
+        means = self._first_means(self._level)
         self.xt = self._clip(means + as_floats(errors_states, "errors_states", means.shape), slice(-1))
         return self.xt.copy(), None
 
@@ -199,12 +201,18 @@ class SimulatedEnvironment:
             drawn = self.draw_errors(n, generator(seed or 0, int(self._rng.integers(2**63))))
             errors_states = drawn[:, :-1] if errors_states is None else errors_states
             errors_rewards = drawn[:, -1] if errors_rewards is None else errors_rewards
-        states = dynamics.next_state(*query) + as_floats(errors_states, "errors_states", self.xt.shape)
+        states = self._next_means(*query) + as_floats(errors_states, "errors_states", self.xt.shape)
         rewards = dynamics.reward(*query) + as_floats(errors_rewards, "errors_rewards", (n,))
         if not np.isfinite(states).all():
             raise RunError("the simulated states have grown without bound; fit the model auto, or enforce_min_max")
         self.xt = self._clip(states, slice(-1))
         return self.xt.copy(), self._clip(rewards, -1), False, False
+
+    def _first_means(self, level: IntArray) -> FloatArray:
+        return self.fitted.dynamics.initial[level]
+
+    def _next_means(self, level: IntArray, x: FloatArray, a: IntArray) -> FloatArray:
+        return self.fitted.dynamics.next_state(level, x, a)
 
     def _clip(self, values: FloatArray, columns: slice | int) -> FloatArray:
         return values.clip(*self.fitted.ranges[:, columns]) if self.enforce_min_max else values

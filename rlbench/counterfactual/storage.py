@@ -9,6 +9,7 @@ from rlbench.core.errors import ConfigError
 from rlbench.core.saved import Saved
 from rlbench.counterfactual.coding import Coding
 from rlbench.counterfactual.dynamics import Dynamics
+from rlbench.counterfactual.refits import Refits
 from rlbench.counterfactual.regression import Basis, Model
 from rlbench.counterfactual.simulator import Fitted
 
@@ -38,7 +39,7 @@ def pack(record: Any) -> Saved:
 
 def unpack(saved: Saved, kind: type[Record], *parts: type) -> Record:
     """Rebuild a record of type `kind`. A file can name no classes but it, its `parts` and the models."""
-    classes = {known.__name__: known for known in (kind, *parts, Basis, Model, Dynamics, Fitted, Coding)}
+    classes = {known.__name__: known for known in (kind, *parts, Basis, Model, Dynamics, Fitted, Refits, Coding)}
 
     def build(value: Any) -> Any:
         if isinstance(value, list):

@@ -242,6 +242,44 @@ def test_a_truncation_bootstraps_and_a_true_end_does_not():
     assert values == pytest.approx([2, 1])
 
 
+def test_the_evaluations_take_true_ends_that_have_no_last_state():
+    z, x, a, _ = data = sample(20, T=2)
+    judge, ends = simulator(data), {"terminated": np.ones(20)}
+    x[:, 2] = np.nan
+
+    assert cf.evaluate_fairness_through_model(judge, z, x, a, cf.RandomAgent(), **ends) == 0
+    assert cf.evaluate_reward_through_fqe(z, x[:, :2], a[:, :1], np.ones((20, 1)), cf.RandomAgent(), **ends) == (
+        pytest.approx(1)
+    )
+
+
+@given(delta=st.floats(0, 2), noise=st.floats(0, 1), d=st.integers(1, 3), n=st.integers(1, 4))
+def test_the_default_rules_step_alike_when_a_user_wraps_them(delta, noise, d, n):
+    zs, wrapped = np.linspace(-1, 2, n)[:, None], {"f_xt": lambda **given: cf.f_xt_default(**given)}
+    envs = [cf.SyntheticEnvironment(d, delta, reward_noise=noise, **rules) for rules in ({}, wrapped)]
+
+    fast, plain = (cf.sample_trajectory(env, zs, d, 3, cf.RandomAgent()) for env in envs)
+
+    for ours, theirs in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_the_networks_gradients_are_those_of_autograd():
+    import torch
+
+    from rlbench.counterfactual.networks import _backward, _forward
+
+    rng, shapes = np.random.default_rng(0), [(2, 3, 5), (2, 1, 5), (2, 5, 4), (2, 1, 4), (2, 4, 2), (2, 1, 2)]
+    parameters = [torch.tensor(rng.normal(size=shape), requires_grad=True) for shape in shapes]
+    *layers, outputs = _forward(parameters, torch.tensor(rng.normal(size=(2, 7, 3))))
+    gradients = [torch.empty_like(parameter) for parameter in parameters]
+
+    with torch.no_grad():
+        _backward(parameters, layers, outputs, gradients)
+
+    torch.testing.assert_close(gradients, list(torch.autograd.grad(outputs.square().sum() / 2, parameters)))
+
+
 def test_short_trajectories_add_no_zero_rewards():
     z, x, a, r = sample(200)
     lengths = np.arange(200) % 10 + 1
@@ -285,6 +323,7 @@ def with_nan():
         (lambda: cf.SimulatedEnvironment(2).reset([[0]]), r"call fit\(\) first"),
         (lambda: cf.SimulatedEnvironment(1).fit(*sample(20)), "actions are whole numbers from 0 to 0"),
         (lambda: cf.SimulatedEnvironment(2, "forest"), "state_model_type should be"),
+        (lambda: cf.SimulatedEnvironment(2, test_size=1), "leaves no individual to train"),
         (lambda: cf.SyntheticEnvironment(1).step([0], [[0]], [0]), r"call reset\(\)"),
         (lambda: cf.sample_trajectory(ENV, [0, 1], 1, 2, cf.RandomAgent()), r"zs must have shape \(N, zdim\)"),
         (lambda: cf.sample_trajectory(ENV, LEVELS, 1, 10**12, cf.RandomAgent()), "GB of memory"),

@@ -76,6 +76,20 @@ def test_a_true_end_keeps_its_last_reward_with_or_without_a_last_state(read, row
     assert (data.rewards.tolist(), data.terminated.tolist(), data.dropouts) == ([[5]], [True], 0)
 
 
+@pytest.mark.parametrize(("rows", "layout"), [(PREVIOUS, "previous"), (SAME_ROW, "same_row")])
+@pytest.mark.parametrize(
+    ("after", "ended"),
+    [(["c,2,m,,,,1", "c,3,m,,,,1"], True), (["c,2,m,,,,0", "c,3,m,,,,1"], False), (["c,3,m,,,,1"], False)],
+)
+def test_an_end_after_missed_visits_is_dropout(read, rows, layout, after, ended):
+    start = ["c,0,m,,,30,0", "c,1,m,drug,1,31,0"] if layout == "previous" else ["c,0,m,drug,1,30,0", "c,1,m,,,31,0"]
+
+    data = read([*(row + ",0" for row in rows), *start, *after], HEADER + ",terminal", layout=layout)
+
+    assert data.terminated.tolist() == [False, False, ended]
+    assert data.lengths.tolist() == [2, 2, 1]
+
+
 def test_a_last_action_without_a_next_state_is_reported(read):
     data = read(changed(SAME_ROW, 2, "a,3,f,drug,9,12"), layout="same_row")
 

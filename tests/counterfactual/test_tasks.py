@@ -137,15 +137,36 @@ def test_the_default_judge_sees_the_errors_of_a_quadratic_preprocessor(workdir):
     assert flexible.value > 4 * alike.value
 
 
+def test_a_simulator_does_not_flatter_the_fair_policy_that_shares_its_data(table):
+    run(f"{table} task=fit out=fit")
+    run(f"{table} task=solve {QUICK} out=fair")
+    saved = "task=evaluate policy=saved policy.run=fair task.episode_limit=4096"
+
+    truth = run(f"env=counterfactual {saved}").metrics["unfairness"].value
+    simulated = run(f"env=counterfactual_simulated env.run=fit {saved}").metrics["unfairness"].value
+
+    assert 0.5 * truth < simulated < 0.06
+
+
+@pytest.mark.parametrize(
+    ("settings", "converged"), [("env.gamma=0.6", 1), ("env.gamma=0", 1), ("solver.max_iter=4", 0)]
+)
+def test_a_q_network_has_converged_once_the_discount_leaves_little_to_add(workdir, settings, converged):
+    metrics = run(f"env=counterfactual task=solve solver=unaware solver.q_model=nn env.baselines=[] {settings}").metrics
+
+    assert metrics["converged"].value == converged
+
+
 def test_a_saved_policy_recommends_for_new_individuals_by_label(workdir):
     run(f"experiment=counterfactual_trial task=solve {QUICK} out=fair")
-    new = "patient,week,sex,pain,activity,care,relief\nA,0,male,9,40,,\nB,0,male,1,40,phone,2\nB,1,male,2,40,,"
+    new = "patient,week,sex,pain,activity,care,relief\nA,0,male,9,40,,\nB,1,male,2,40,,\nB,0,male,1,40,phone,2"
     (workdir / "new.csv").write_text(new)
 
     run("task=sample policy=saved policy.run=fair env.path=new.csv out=advice")
     policy = cf.load_policy("fair")
 
     assert [row["recommended"] for row in rows("advice/trajectories.csv")] == ["clinic", "phone", "phone"]
+    assert [row["row"] for row in rows("advice/trajectories.csv")] == ["2", "4", "3"]
     assert [policy.coding.actions[a] for a in policy.act([[1], [1]], [[9, 40], [1, 40]])] == ["clinic", "phone"]
 
 
