@@ -8,6 +8,7 @@ come from the synthetic environment (delta 1, T = 10, uniform logging).
   three baselines and a bootstrap. Both policies are then measured in the true environment, on the same noise.
 - PyCFRL's workflow takes minutes, so without --full it runs a tenth of its default epochs and of its iterations of
   FQI and FQE. Its time at the defaults is then an estimate, ten times that training plus the rest, and is marked so.
+- Sampling takes about a millisecond, so each side's time is its best of 100 runs; that of rollouts is the best of 10.
 - Network: both fit the default `SimulatedEnvironment`, for 200 epochs, or with --full the default 1,000.
   The errors are against the true means, on new individuals.
 """

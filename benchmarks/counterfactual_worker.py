@@ -47,15 +47,14 @@ def attributes(n):
 def sampling(side, folder, n):
     library, zs = environment_module(side), attributes(int(n))
     env = library.SyntheticEnvironment(state_dim=1)
-    return {"seconds": best_seconds(lambda: library.sample_trajectory(env, zs, 1, T, Threshold()), 7)}
+    return {"seconds": best_seconds(lambda: library.sample_trajectory(env, zs, 1, T, Threshold()), 100)}
 
 
 def rollouts(side, folder, n):
     library, zs = environment_module(side), attributes(int(n))
     env = library.SyntheticEnvironment(state_dim=1)
-    return {
-        "seconds": best_seconds(lambda: library.sample_counterfactual_trajectories(env, zs, LEVELS, 1, T, Threshold()))
-    }
+    sample = library.sample_counterfactual_trajectories
+    return {"seconds": best_seconds(lambda: sample(env, zs, LEVELS, 1, T, Threshold()), 10)}
 
 
 def reading(side, folder, _):

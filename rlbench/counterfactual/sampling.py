@@ -60,6 +60,13 @@ class Sources:
 
         return draw
 
+    def action_noise(self, n: int, seed: int) -> Callable[[], FloatArray]:
+        if self.actions is f_ua_default:
+            rng = generator(seed, "actions")
+            return lambda: rng.random(n)
+        f_ua = on_stream(self.actions, seed, "actions")
+        return lambda: as_floats(f_ua(n), "the result of f_ua", (n,))
+
 
 def play(
     envs: list[Any],
@@ -82,7 +89,7 @@ def play(
     memory = np.empty(2 * size + count * (T + 1) * n * env.state_dim)
     chosen, rewards = memory[:size].view(np.int64).reshape(count, T, n), memory[size : 2 * size].reshape(count, T, n)
     states = memory[2 * size :].reshape(count, T + 1, n, env.state_dim)
-    draw, f_ua = sources.environment_noise(env, n, seed), on_stream(sources.actions, seed, "actions")
+    draw, draw_ua = sources.environment_noise(env, n, seed), sources.action_noise(n, seed)
     code = [env, *(getattr(env, name, None) for name in ("f_x0", "f_xt", "f_rt"))]
     alike = own is not None and all(map(is_ours, code))  # users' rules get copies, which they may change
     factual = None if own is None else own * T * n + np.arange(n)
@@ -92,7 +99,7 @@ def play(
             states[world, 0] = envs[world].reset(np.broadcast_to(z[:1], z.shape) if alike else z.copy(), ux.copy())[0]
         steps, applied = [e.default_stepper() if _has_default_steps(e) else _step_on_copies(e) for e in envs], None
         for t in range(T):
-            u = as_floats(f_ua(n), "the result of f_ua", (n,), finite=sources.actions is not f_ua_default)
+            u = draw_ua()
             for world, x in enumerate(states):
                 answer = ask(policies[world], zs[world], x[t], x[t - 1] if t else None, applied, u)
                 chosen[world, t] = as_actions(answer, "the policy's actions", (n,), env.num_actions)
