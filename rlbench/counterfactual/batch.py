@@ -123,6 +123,10 @@ class Batch:
         """(N, T): which transitions are true ends."""
         return self.terminated[:, None] & (np.arange(self.horizon) == self.lengths[:, None] - 1)
 
+    def given(self, num_actions: int) -> BoolArray:
+        """(N, K): which actions each individual was ever given."""
+        return np.column_stack([((self.actions == action) & self.valid).any(axis=1) for action in range(num_actions)])
+
     def padded_states(self, states: FloatArray) -> FloatArray:
         return np.where((np.arange(self.horizon + 1) <= self.recorded[:, None])[..., None], states, np.nan)
 

@@ -28,6 +28,7 @@ MOST_BLOCKS = 100
 REPLAYED_STATES = 6000  # of all worlds together, in each resample
 ROWS_A_CALL = 4096
 NEGLIGIBLE_VARIANCE, MOST_MEMORY = 1e-3, 6
+FEW_TREATED, NEGLIGIBLE_SHARE = 5, 0.01
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ class Draws:
     bounds: tuple[float, float] = (-np.inf, np.inf)
     # For unfairness: the share of verdicts on single decisions that each refit reverses, (B,).
     reversed: FloatArray | None = None
+    doubt: str = "FQE has no stable fixed point on these data"  # why, if the estimate is NaN
 
     def minus(self, other: "Draws") -> "Draws":
-        return Draws(self.values - other.values, min(self.n, other.n))
+        doubt = self.doubt if np.isnan(self.values[0]) else other.doubt
+        return Draws(self.values - other.values, min(self.n, other.n), doubt=doubt)
 
     def metric(self, kappa: float) -> Metric:
         from scipy.special import stdtrit
@@ -88,7 +91,12 @@ class Bootstrap:
         draws: dict[str, Draws] = {}
         with seeded_for(self.seed, judged[0][0]):
             targets = [(part.target(policy), part) for policy, part in pairs]
-            if {"value", "value_infinite"} & set(wanted):
+            taken = np.sum([part.total(target.action_counts) for target, part in targets], axis=0)
+            if rare := self._rare_actions(taken[0] / decisions[0], np.any([m for _, m in judged], axis=0)):
+                doubt = f"Too few individuals were given {rare} to tell what it earns"
+                unknown = Draws(np.full(len(self.weightings), np.nan), n, doubt=doubt)
+                draws |= {"value": unknown, "value_infinite": unknown}
+            elif {"value", "value_infinite"} & set(wanted):
                 sizes = np.array([part.total(np.ones(len(part.batch))) for _, part in pairs])
                 values = np.array([part.values(target) for target, part in targets])
                 finite, infinite = (values * sizes[:, None]).sum(axis=0) / sizes.sum(axis=0)
@@ -97,10 +105,15 @@ class Bootstrap:
                 found = np.sum([part.disagreements(policy) for policy, part in pairs], axis=0)
                 differing, reversals = found / decisions[:, None]
                 draws["unfairness"] = Draws(differing.max(axis=1), n, (0, 1), reversals[1:, differing[0].argmax()])
-        taken = np.sum([part.total(target.action_counts) for target, part in targets], axis=0)
         for label, counts in zip(self.coding.actions, taken.T, strict=True):
             draws[f"share_{label}"] = Draws(counts / decisions, n, (0, 1))
         return draws
+
+    def _rare_actions(self, shares: FloatArray, members: BoolArray) -> str:
+        """Name the actions that a policy takes and hardly anyone was given: no resample would show their error."""
+        treated = self.batch[members].given(len(shares)).sum(axis=0)
+        rare = (treated < min(FEW_TREATED, treated.max() / 4)) & (shares > NEGLIGIBLE_SHARE)
+        return ", ".join(self.coding.actions[action] for action in np.flatnonzero(rare))
 
 
 def _news(memory: FloatArray, observed: FloatArray) -> FloatArray:

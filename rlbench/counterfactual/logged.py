@@ -18,7 +18,7 @@ from rlbench.core.streams import derive_seed, generator
 from rlbench.core.types import BoolArray, IntArray, PositiveInt, Probability
 from rlbench.counterfactual.agents import RandomAgent, replay
 from rlbench.counterfactual.batch import Batch, level_indices
-from rlbench.counterfactual.coding import long_table, stack_worlds
+from rlbench.counterfactual.coding import Coding, long_table, stack_worlds
 from rlbench.counterfactual.dynamics import Dynamics, abduct_rewards, abduct_states
 from rlbench.counterfactual.fitting import fit_simulator
 from rlbench.counterfactual.judging import Bootstrap, Draws
@@ -134,7 +134,8 @@ class Logged(CounterfactualProblem):
             batch, self.coding, Method(self.judge, device=self.device), self.gamma, self.T, self.resamples, seed
         )
         notes = [
-            f"Unfairness is along the logged histories, and holds if the judge's additive model ({self.judge}) does."
+            f"Unfairness is along the logged histories, and holds if the judge's additive model ({self.judge}) does.",
+            *_untried(batch, self.coding),
         ]
         report.start("judging", 1 + len(self.baselines))
         draws = bootstrap.draws(self._judged(request.policy, bootstrap, notes), wanted)
@@ -184,8 +185,21 @@ class Logged(CounterfactualProblem):
 
 
 def _doubts(results: dict[str, Draws]) -> list[str]:
-    unstable = [row for row, draws in results.items() if not np.isfinite(draws.values[0])]
-    return [f"FQE has no stable fixed point on these data, so {', '.join(unstable)} is unknown."] if unstable else []
+    unknown: dict[str, list[str]] = {}
+    for row, draws in results.items():
+        if not np.isfinite(draws.values[0]):
+            unknown.setdefault(draws.doubt, []).append(row)
+    return [f"{doubt}, so these are unknown: {', '.join(rows)}." for doubt, rows in unknown.items()]
+
+
+def _untried(batch: Batch, coding: Coding) -> Iterator[str]:
+    level, given = level_indices(coding.levels, batch.zs), batch.given(len(coding.actions))
+    if pairs := np.argwhere([~given[level == index].any(axis=0) for index in range(len(coding.levels))]).tolist():
+        (index, action), others = pairs[0], f" (one of {len(pairs)} such pairs)" * (len(pairs) > 1)
+        yield (
+            f"Nobody with {coding.level_name(index)} was given {coding.actions[action]}{others}; what it does to them"
+            " is extrapolated from other levels, and no interval includes that error."
+        )
 
 
 def _replayed(

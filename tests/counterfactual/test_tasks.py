@@ -170,6 +170,22 @@ def test_a_saved_policy_recommends_for_new_individuals_by_label(workdir):
     assert [policy.coding.actions[a] for a in policy.act([[1], [1]], [[9, 40], [1, 40]])] == ["clinic", "phone"]
 
 
+def test_an_action_that_one_individual_was_given_has_no_value(cli, table, workdir):
+    records = rows("data/trajectories.csv")
+    for record in records[1:4]:
+        record["action"] = "2"
+    (workdir / "rare.csv").write_text("\n".join(map(",".join, [records[0], *(row.values() for row in records)])))
+    line = "env=counterfactual_data env.path=rare.csv task=evaluate env.resamples=20 env.baselines=[random] out=rare"
+
+    printed = cli(f"{line} plot=false").out
+    values = rlbench.load("rare").set_index("metric")["value"]
+
+    assert np.isnan(values["value/random"])
+    assert values["value"] > 1
+    assert "Too few individuals were given 2" in printed
+    assert "was given 2; what it does to them is extrapolated" in printed
+
+
 def test_true_ends_shorten_the_value_and_the_simulated_lives(workdir):
     rng, lines = np.random.default_rng(0), ["ID,timestamp,z1,state1,action,reward,died"]
     for patient, life in enumerate(rng.geometric(0.3, 600)):
