@@ -1,7 +1,6 @@
 """task=sample: stream episodes to disk, so that memory does not grow with their number."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING
@@ -55,7 +54,7 @@ class Sample(Task):
 
     def execute(self, run: Run) -> Result:
         policy, tally, limit = run.policy(), Tally(), self.episodes or run.problem.sample_size
-        result = functools.partial(tally.result, run.solved.get("policy"))
+        solved = run.solved.get("policy")
         run.report.start("sampling", limit)
         with _Tables(run) as tables:
             for batch in run.problem.episodes(policy, run.seed("episodes"), limit, Detail(tables=True)):
@@ -63,12 +62,13 @@ class Sample(Task):
                     try:
                         tables.append(batch)
                     except OSError:
-                        tally = Tally()  # the files are discarded, so no result may count their episodes
+                        # The files are discarded, so no result may count their episodes.
+                        run.report.keep(lambda: Tally().result(solved))
                         raise
                     tally.add(batch)
-                    run.report.keep(result)
+                    run.report.keep(lambda: tally.result(solved))
                 run.report.advance(tally.episodes)
-        return result()
+        return tally.result(solved)
 
     def plot(self, run: Run, result: Result, figure: "Figure") -> None:
         columns = np.concatenate(result.details.plotted, axis=1)
