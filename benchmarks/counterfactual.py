@@ -9,6 +9,7 @@ come from the synthetic environment (delta 1, T = 10, uniform logging).
 - PyCFRL's workflow takes minutes, so without --full it runs a tenth of its default epochs and of its iterations of
   FQI and FQE. Its time at the defaults is then an estimate, ten times that training plus the rest, and is marked so.
 - Sampling takes about a millisecond, so each side's time is its best of 100 runs; that of rollouts is the best of 10.
+  For these and for reading, the sides take three turns each.
 - Network: both fit the default `SimulatedEnvironment`, for 200 epochs, or with --full the default 1,000.
   The errors are against the true means, on new individuals.
 """
@@ -17,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import RLBENCH, command_seconds, peer_python, print_table, run_worker
+from benchmarks.harness import RLBENCH, command_seconds, least_in_turns, peer_python, print_table, run_worker
 
 SHARE = 0.1
 
@@ -30,9 +31,12 @@ def write_tables(folder):
 
 
 def main(folder, full):
-    def both(job, scale):
+    def workers(job, scale):
         pythons = {"pycfrl": peer_python("pycfrl"), "rlbench": sys.executable}
-        return [run_worker(pythons[side], "counterfactual_worker", side, job, folder, scale) for side in pythons]
+        return [(pythons[side], "counterfactual_worker", side, job, folder, scale) for side in pythons]
+
+    def both(job, scale):
+        return [run_worker(*worker) for worker in workers(job, scale)]
 
     def row(name, theirs, ours, target=""):
         return name, theirs, ours, theirs / ours, target
@@ -58,7 +62,7 @@ def main(folder, full):
             ("plain sampling, N = 1,000", "sampling", 1000, 2),
             ("plain sampling, N = 10,000", "sampling", 10_000, 2),
         ):
-            yield row(name, *(side["seconds"] for side in both(job, scale)), target)
+            yield row(name, *(side["seconds"] for side in least_in_turns(*workers(job, scale))), target)
 
     print_table("Counterfactual fairness", ["job", "PyCFRL (s)", "rlbench (s)", "ratio", "target"], timings())
     quality = [(f"the fair policy's true {key}", *(side[key] for side in policies)) for key in ("value", "unfairness")]

@@ -41,6 +41,12 @@ def run_worker(python: str, module: str, *arguments: object) -> Any:
     return json.loads(output.splitlines()[-1])
 
 
+def least_in_turns(*workers: Sequence[Any], turns: int = 3) -> list[dict[str, float]]:
+    """Each worker's least times by name. They take turns, so that a slow spell of the machine decides no ratio."""
+    rounds = [[run_worker(*worker) for worker in workers] for _ in range(turns)]
+    return [{name: min(times[name] for times in runs) for name in runs[0]} for runs in zip(*rounds, strict=True)]
+
+
 def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     """The least CPU time of several calls, which leaves out compilation and cold caches."""
     times = []

@@ -3,7 +3,8 @@
 Iterations: both libraries' public `solve`, with default parameters and early stopping off, so every iteration
 includes its exploitability. The CPU time of a solve, the least of five for all but the slowest games, is divided
 by the number of policies it scores (3 to 100 iterations, and the first policy). MFGLib works in its default float32
-and rlbench in float64. The user-defined games are the same torch functions for both.
+and rlbench in float64. The user-defined games are the same torch functions for both. The sides take three
+turns each, and the least time counts.
 
 Whole process: wall time from start to exit, with warm caches. MFGLib runs a three-line script of 100 OMD iterations
 (to 2e-3); rlbench runs its default solver (to 1e-6) and writes a run folder.
@@ -17,7 +18,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import ONE_THREAD, RLBENCH, command_seconds, peer_python, print_table, run_worker
+from benchmarks.harness import (
+    ONE_THREAD,
+    RLBENCH,
+    command_seconds,
+    least_in_turns,
+    peer_python,
+    print_table,
+    run_worker,
+)
 from benchmarks.mean_field_worker import GAMES, LARGE, SOLVERS, USERS_GAMES
 
 WORKER = "mean_field_worker"
@@ -57,8 +66,7 @@ def seconds_and_megabytes(command):
 
 def main():
     mfglib = peer_python("mfglib")
-    peer = run_worker(mfglib, WORKER, "solvers", "mfglib")
-    own = run_worker(sys.executable, WORKER, "solvers", "rlbench")
+    peer, own = least_in_turns((mfglib, WORKER, "solvers", "mfglib"), (sys.executable, WORKER, "solvers", "rlbench"))
     header = ("Game", "MFGLib OMD, µs", "rlbench OMD, µs", "OMD ratio", "Fictitious play ratio", "Prior Descent ratio")
     print_table("One iteration with its exploitability", header, iteration_rows(peer, own))
 

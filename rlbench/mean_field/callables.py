@@ -1,6 +1,7 @@
 """Call a user's reward and transition functions, and check every answer."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class UserFunctions:
         self.n, self.m = math.prod(env.S), math.prod(env.A)
         self.shape = env.S + env.A
         self.torch = namespace(env.mu0) if is_tensor(env.mu0) else None
+        self._wrap = self.torch.from_numpy if self.torch else np.asarray
         self.dtype = to_numpy(env.mu0).dtype
 
     def reward(self, t: Time, mu: Array, L: Array) -> Array:
@@ -32,7 +34,7 @@ class UserFunctions:
             rewards = [self._tensor(self.env.reward_fn(self.env, *step)) for step in self._tensor_steps(t, L)]
             return namespace(L).stack(rewards).reshape(L.shape)
         result = np.empty(L.shape)
-        for row, time, L_t in zip(result.reshape(-1, *self.shape), _times(t, L), self._argument(L), strict=True):
+        for row, time, L_t in zip(result.reshape(-1, *self.shape), _times(t, L), self._arguments(L), strict=True):
             answer = real_array(self._call(self.env.reward_fn, "reward_fn", time, L_t), "the result of reward_fn")
             if answer.shape != self.shape:
                 raise ConfigError(f"reward_fn must return shape S + A = {self.shape}, got {answer.shape} at t={time}")
@@ -43,8 +45,8 @@ class UserFunctions:
         if is_tensor(L):
             return _stack([self._tensor_kernel(*step) for step in self._tensor_steps(t, L)], L)
         if L.ndim == 2:
-            return self._kernel(t, self._argument(L, batch=()))
-        return _stack([self._kernel(*step) for step in zip(_times(t, L), self._argument(L), strict=True)], L)
+            return self._kernel(t, self._wrap(L.astype(self.dtype).reshape(self.shape)))
+        return _stack([self._kernel(*step) for step in zip(_times(t, L), self._arguments(L), strict=True)], L)
 
     def sparse(self, given: Successors, when: str = "") -> Successors:
         """Check a user's successor lists, and return them as (K, n, m) arrays."""
@@ -98,9 +100,9 @@ class UserFunctions:
             return ConfigError(f"transition_fn must give probabilities, got {column[~valid][0]:g} {where}")
         return ConfigError(f"transition_fn must sum to 1 over {axes}, but sums to {column.sum():.8g} {where}")
 
-    def _argument(self, L: FloatArray, batch: tuple[int, ...] = (-1,)) -> Array:
-        copy = L.astype(self.dtype).reshape(batch + self.shape)
-        return copy if self.torch is None else self.torch.from_numpy(copy)
+    def _arguments(self, L: FloatArray) -> Iterator[Array]:
+        """A copy of each L_t. They are split by NumPy, which is quicker at it than torch."""
+        return map(self._wrap, L.astype(self.dtype).reshape(-1, *self.shape))
 
     def _call(self, function: Any, name: str, t: int, L_t: Array) -> Any:
         try:
@@ -130,9 +132,8 @@ class UserFunctions:
 
 
 def _times(t: Time, L: Array) -> list[int]:
-    if np.shape(t) != L.shape[:-2]:
-        t = np.broadcast_to(t, L.shape[:-2])
-    return np.ravel(t).tolist()
+    times = np.asarray(t)
+    return (times if times.shape == L.shape[:-2] else np.broadcast_to(times, L.shape[:-2])).ravel().tolist()
 
 
 def _stack(kernels: list[Successors], L: Array) -> Successors:

@@ -65,6 +65,8 @@ class Game:
         self.fixed = source if isinstance(source, Successors) else None
         self.transition = (lambda t, mu, L: source) if self.fixed else source
         self._stacked = Successors(source.states[None], source.probabilities[None]) if self.fixed else None
+        self._no_kernel = self._empty_kernel(0)
+        self._room_for = 0  # the most successors that are known to fit in memory
 
         self.calls_user = self.reward == user.reward or self.transition == user.transition
         self.differentiable = not self.calls_user or is_tensor(env.mu0)
@@ -100,7 +102,7 @@ class Game:
         if self._stacked:
             passes.forward(*self._stacked, policy, 0, self.T, mu, L)
             return mu, L, self._stacked
-        states, probabilities = self._empty_kernel(0)
+        states, probabilities = self._no_kernel
         passes.forward(states, probabilities, policy, 0, 0, mu, L)
         for t in range(self.T):
             to, chances = self.transition(t, mu[t], L[t])
@@ -167,7 +169,9 @@ class Game:
 
     def _widen(self, states: Array, probabilities: FloatArray, K: int) -> Successors:
         """Make room for K successors; those not filled in have probability 0."""
-        require_room(self.T, self.env.S, self.env.A, self.T * K)
+        if self._room_for < K:
+            require_room(self.T, self.env.S, self.env.A, self.T * K)
+            self._room_for = K
         wider = self._empty_kernel(K)
         if kept := states.shape[1]:
             wider.states[:, :kept], wider.probabilities[:, :kept] = states, probabilities
