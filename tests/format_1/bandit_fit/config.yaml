@@ -1,0 +1,16 @@
+env:
+  _name_: bandit
+  T: 20
+  batches: null
+  means:
+  - 0.2
+  - 0.8
+  - 0.7
+  - 0.5
+task:
+  _name_: fit
+seed: 0
+plot: false
+device: cpu
+threads: 1
+require: null

@@ -1,0 +1,35 @@
+env:
+  _name_: counterfactual
+  gamma: 0.9
+  worlds: false
+  baselines:
+  - unaware
+  - full
+  - random
+  z_coef: 1.0
+  n: 10
+  T: 2
+  reward_noise: 0.0
+  logging: behaviour
+  levels:
+  - 0.0
+  - 1.0
+  z_probs: null
+  state_dim: 1
+  num_actions: 2
+  f_x0: null
+  f_xt: null
+  f_rt: null
+  f_ux: null
+  f_ur: null
+  model: auto
+task:
+  _name_: sample
+  episodes: null
+policy:
+  _name_: uniform
+seed: 0
+plot: false
+device: cpu
+threads: 1
+require: null
