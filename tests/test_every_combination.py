@@ -3,7 +3,9 @@
 import csv
 from pathlib import Path
 
+import gymnasium
 import pytest
+from gymnasium.utils.env_checker import check_env
 
 import rlbench
 from rlbench.core.errors import NotApplicable
@@ -159,3 +161,14 @@ def test_every_solver_gives_a_policy_that_evaluates_as_it_claimed(env):
         evaluated = run(f"{policy} {evaluate_line(env)}")
         LAWS[family](solved.metrics, evaluated.metrics)
     assert refused == REFUSED.get(env, set())
+
+
+@pytest.mark.usefixtures("inputs")
+@pytest.mark.parametrize("env", [env for env in packaged().names("env") if env not in ("gym", "counterfactual_data")])
+def test_every_gymnasium_form_passes_the_checker(env):
+    settings = [setting.removeprefix("env.").split("=") for setting in SETTINGS.get(env, "").split()]
+
+    made = gymnasium.make(f"rlbench/{env}-v0", **dict(settings))
+
+    check_env(made.unwrapped, skip_render_check=True)
+    assert made.reset(seed=0)[0] in made.observation_space

@@ -97,7 +97,7 @@ class Problem(ABC):
 
     def gym_env(self) -> "gymnasium.Env[Any, Any]":
         """The environment that `rlbench/<env>-v0` makes."""
-        raise NotApplicable("this environment has no Gymnasium form")
+        raise NotApplicable("this environment has no Gymnasium form; for a table, run task=fit and use its simulator")
 
 
 class Solver(ABC):

@@ -65,7 +65,7 @@ def _view(stage: Stage) -> RenderableType:
 
 
 def metrics_table(metrics: Mapping[str, Metric]) -> Table:
-    shown = dict(list(metrics.items())[:MOST_ROWS])
+    shown = {name: m for row, (name, m) in enumerate(metrics.items()) if row < MOST_ROWS or name == "converged"}
     columns = {
         "metric": list(shown),
         "value": [number(metric.value) for metric in shown.values()],

@@ -142,7 +142,7 @@ class Tune(Task):
             study.timed_out = True
         if study.solved is None:
             raise study.trials[0].error or RunError(f"no trial has a finite {self.label}")
-        return _result(study, run.folder)
+        return _result(study)
 
     def plot(self, run: Run, result: Result, figure: "Figure") -> None:
         from rlbench.tasks.tune_plot import plot_study
@@ -198,7 +198,7 @@ class Tune(Task):
                 task = run.config["task"] | {"trials": 1, "time_limit": None}
                 with whole_file(run.file("best.yaml")) as file:
                     file.write(_BEST_HEADER + to_yaml(storable(run.config | {"solver": solver, "task": task})))
-                run.report.keep(lambda: _result(study, run.folder))
+                run.report.keep(lambda: _result(study))
         run.report.log(trial.number + 1, {"score": trial.score, "best_score": study.best.score})
 
 
@@ -249,7 +249,7 @@ def _tunable_solvers(run: Run) -> str:
     return f"choose solver={', '.join(names)}" if names else "its class must declare `search`"
 
 
-def _result(study: Study, folder: Path) -> Result:
+def _result(study: Study) -> Result:
     assert study.solved is not None
     best, trials = study.best, study.trials
     diverged = [trial for trial in trials if trial.error]
@@ -264,7 +264,7 @@ def _result(study: Study, folder: Path) -> Result:
     notes = [
         *study.solved.notes,
         f"The score is {study.label}. Best settings: {settings or 'as given'}",
-        f"To run them: rlbench {folder / 'best.yaml'}",
+        "To use them: rlbench <this folder>/best.yaml task=solve",
     ]
     if study.timed_out:
         notes.append(f"The time limit ended the search after {len(trials):,} trials.")
