@@ -10,25 +10,17 @@ from typing import Any
 import numpy as np
 
 from rlbench.bandit.jit import formula, inlined
-from rlbench.core.streams import derive_seed
+from rlbench.core.streams import GOLDEN, derive_seed, mix
 
 Record = Any  # one row of a structured array, whose fields numba reads as attributes
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@formula
-def _mix(z: Any) -> Any:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+_mix = formula(mix)
 
 
 @formula
 def branch(key: Any, n: Any) -> Any:
     """The n-th 64 random bits of a key, which can serve as a key in turn."""
-    return _mix(key + np.uint64(n) * _GOLDEN)
+    return _mix(key + np.uint64(n) * GOLDEN)
 
 
 @formula
@@ -49,7 +41,7 @@ def to_unit(bits: Any) -> float:
 
 @inlined
 def _bits(state: Record) -> Any:
-    state.stream += _GOLDEN
+    state.stream += GOLDEN
     return _mix(state.stream)
 
 
@@ -84,7 +76,7 @@ _WIDTHS, _HEIGHTS = _ziggurat()
 def _normal(stream: Any) -> tuple[float, Any]:
     """The ziggurat of Marsaglia and Tsang (2000). Returns the draw and the advanced stream."""
     while True:
-        stream += _GOLDEN
+        stream += GOLDEN
         bits = _mix(stream)
         layer = bits & np.uint64(255)
         x = (2 * to_unit(bits) - 1) * _WIDTHS[layer]
@@ -92,13 +84,13 @@ def _normal(stream: Any) -> tuple[float, Any]:
         if abs(x) < _WIDTHS[above]:
             return x, stream
         while True:
-            stream += _GOLDEN
+            stream += GOLDEN
             u = to_unit(_mix(stream))
             if layer:
                 if _HEIGHTS[layer] + u * (_HEIGHTS[above] - _HEIGHTS[layer]) < math.exp(-x * x / 2):
                     return x, stream
                 break
-            stream += _GOLDEN
+            stream += GOLDEN
             beyond = -math.log(u) / _WIDTHS[1]
             if -2 * math.log(to_unit(_mix(stream))) > beyond * beyond:
                 return math.copysign(_WIDTHS[1] + beyond, x), stream
@@ -111,7 +103,7 @@ def _gamma(stream: Any, shape: float) -> tuple[float, Any]:
     c = 1 / math.sqrt(9 * d)
     while True:
         x, stream = _normal(stream)
-        stream += _GOLDEN
+        stream += GOLDEN
         u, v, square = to_unit(_mix(stream)), 1 + c * x, x * x
         v = v * v * v
         if v > 0 and (u < 1 - 0.0331 * square * square or math.log(u) < square / 2 + d * (1 - v + math.log(v))):

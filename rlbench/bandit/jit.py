@@ -1,7 +1,8 @@
 """Compile with numba, and cache on disk in a way that never serves stale code.
 
 numba watches only the file of a cached function, though its machine code holds the helpers of other files too.
-So each entry point is cached under a name that includes a hash of the whole package.
+So each entry point is cached under a name that includes a hash of the whole package, and of the random
+streams that it compiles in.
 """
 
 import functools
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import numba
 from numba.extending import register_jitable
 
+from rlbench.core import streams
 from rlbench.core.compiled import compiled
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,5 +60,5 @@ def _versioned(function: F, label: str) -> F:
 
 @functools.cache
 def _sources_hash() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__)]
     return hashlib.blake2b(b"".join(path.read_bytes() for path in sources), digest_size=6).hexdigest()

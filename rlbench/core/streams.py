@@ -1,8 +1,11 @@
 """Independent random streams from one seed. None of them touches a global generator."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step between two counters of SplitMix64
 
 
 def derive_seed(seed: int, *names: str | int) -> int:
@@ -13,3 +16,10 @@ def derive_seed(seed: int, *names: str | int) -> int:
 
 def generator(seed: int, *names: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *names))
+
+
+def mix(z: Any) -> Any:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014), for uint64 arrays and for compiled code."""
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))

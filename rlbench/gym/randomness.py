@@ -12,12 +12,11 @@ from typing import Any, Literal, TypeVar
 import gymnasium
 import numpy as np
 
-from rlbench.core.streams import derive_seed
+from rlbench.core.streams import GOLDEN, derive_seed, mix
 from rlbench.core.types import FloatArray, IntArray
 
 T = TypeVar("T")
 _TRIAL_STEPS, _TRIAL_SECONDS = 100, 1.0
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class EpisodeNoise:
@@ -28,19 +27,13 @@ class EpisodeNoise:
         self.states = np.zeros(n, np.uint64)
 
     def begin(self, slots: IntArray, ids: IntArray) -> None:
-        self.states[slots] = _mix(self.key + ids.astype(np.uint64) * _GOLDEN)
+        self.states[slots] = mix(self.key + ids.astype(np.uint64) * GOLDEN)
 
     def uniform(self, size: int) -> FloatArray:
         """(slots, size) numbers strictly between 0 and 1."""
-        counters = self.states[:, None] + np.arange(1, size + 1, dtype=np.uint64) * _GOLDEN
+        counters = self.states[:, None] + np.arange(1, size + 1, dtype=np.uint64) * GOLDEN
         self.states = counters[:, -1].copy()
-        return ((_mix(counters) >> np.uint64(12)) + 0.5) * 2.0**-52
-
-
-def _mix(z: np.ndarray) -> np.ndarray:
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+        return ((mix(counters) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 def choose(weights: np.ndarray, uniforms: FloatArray) -> IntArray:
