@@ -126,13 +126,6 @@ def file_sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
     return {name: (folder / name).stat().st_size for name in sorted(names) if (folder / name).exists()}
 
 
-def is_abandoned(folder: Path) -> bool:
-    """Whether the run says that it is running while no process holds its lock."""
-    with contextlib.suppress(ConfigError, OSError), locked(folder / LOCK, wait=False):
-        return StoredRun(folder).status == "running"
-    return False
-
-
 def mark_failed(folder: Path, cause: str) -> None:
     """Record the death of a run's process, which could not record it itself."""
     with contextlib.suppress(ConfigError, OSError), locked(folder / LOCK, wait=False):

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,8 @@ class SlurmLauncher(Launcher):
                 "raise it, or lower launcher.slurm_signal_delay_s"
             )
 
-    def launch(self, jobs: Sequence[Assignment], may_fork: bool) -> Generator[Outcome, None, None]:
+    @contextlib.contextmanager
+    def launch(self, jobs: Sequence[Assignment], may_fork: bool) -> Iterator[Iterator[Outcome]]:
         logs = jobs[0].home / SLURM_FOLDER
         logs.mkdir(exist_ok=True)
         with locked(logs / LOCK, wait=True), SIGNALS.held():
@@ -67,8 +68,7 @@ class SlurmLauncher(Launcher):
         tasks_by_folder = {job.folder: tasks[job.folder.name] for job in jobs}
         arrays = " ".join(sorted({task.partition("_")[0] for task in tasks_by_folder.values()}))
         say(f"Queued as Slurm job {arrays}. It goes on if you leave: the same command collects it, scancel ends it.")
-        if self.wait:
-            yield from _watch(tasks_by_folder, logs)
+        yield _watch(tasks_by_folder, logs) if self.wait else iter(())
 
     def _submit(self, jobs: Sequence[Assignment], logs: Path) -> dict[str, str]:
         """Queue the jobs, and return the id of each one's task by the name of its folder."""
@@ -93,7 +93,7 @@ def run_task(jobs: Sequence[Assignment], directory: Path) -> None:
     """An array task: a pool of one worker, so that a job which kills its process takes no other with it."""
     os.chdir(directory)
     launcher = LocalLauncher(workers=1, cores=int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
-    with SIGNALS.watching(), contextlib.closing(launcher.launch(jobs, may_fork=True)) as ended:
+    with SIGNALS.watching(), launcher.launch(jobs, may_fork=True) as ended:
         for folder, cause in ended:
             print(f"{folder.name}: {cause or 'ok'}", flush=True)
 

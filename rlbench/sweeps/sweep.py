@@ -1,6 +1,5 @@
 """Run a sweep: check every job, run those that are not done, then summarise."""
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -96,7 +95,8 @@ def _launch(
     stage, failed, began = Stage(), 0, now()
     bar = RunProgress(stage, None)
     bar.start("jobs", len(due))
-    with terminal.live(stage), contextlib.closing(launcher.launch(assignments, may_fork)) as ended:
+    # In this order, since workers cannot be forked once the bar has its thread.
+    with launcher.launch(assignments, may_fork) as ended, terminal.live(stage):
         for folder, cause in ended:
             if cause is None and _is_left_over(due[folders[folder]], StoredRun(folder), began):
                 cause = "it did not run, and its earlier results are out of date"

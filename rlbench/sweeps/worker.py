@@ -4,7 +4,8 @@ import contextlib
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ Outcome = tuple[Path, str | None]  # a job's folder, and why it failed if it did
 
 class Launcher(ABC):
     @abstractmethod
-    def launch(self, jobs: Sequence[Assignment], may_fork: bool) -> Generator[Outcome, None, None]:
-        """Run the jobs, and yield each as it ends. One that is not yielded is still queued or running elsewhere."""
+    def launch(self, jobs: Sequence[Assignment], may_fork: bool) -> AbstractContextManager[Iterator[Outcome]]:
+        """Start the jobs, and give their outcomes as they end. One without is still queued or running elsewhere."""
 
 
 def run_job(job: Assignment) -> str | None:

@@ -1,11 +1,15 @@
+import contextlib
 import json
 import os
 import random
 import signal
+import sys
 import time
 from collections import Counter
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
+import pebble
 import pytest
 
 import rlbench
@@ -56,6 +60,85 @@ def test_a_job_that_fails_or_dies_takes_no_other_with_it(shell):
     logs = [Path(line.split("log: ")[1]) for line in err.splitlines() if "log: " in line]
     assert sum("1 / 0" in log.read_text() for log in logs) == 2
     assert "2 already done, 6 to run" in finish(shell(line))[1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_no_worker_is_forked_beside_a_thread_whose_lock_it_could_inherit(shell):
+    Path("sitecustomize.py").write_text(
+        "import os, threading\n"
+        "os.register_at_fork(before=lambda: print(threading.active_count(), file=open('forks.log', 'a'), flush=True))\n"
+    )
+    line = f"{SWEEP} seed=0,1 solver.trouble=die,null launcher.workers=2 out=sweep"
+    screen, terminal = os.openpty()  # on a terminal, a thread draws the bar
+    process = shell(line, env=os.environ | {"PYTHONPATH": str(Path.cwd())}, stderr=terminal)
+    os.close(terminal)
+    with os.fdopen(screen, "rb") as shown, contextlib.suppress(OSError):
+        shown.read()
+
+    assert process.wait() == 1
+    assert statuses("sweep") == {"failed": 2, "ok": 2}
+    assert Path("forks.log").read_text().split() == ["1", "1"]
+
+
+@pytest.mark.parametrize("others", ["die", "die,null"])
+def test_a_death_keeps_its_cause_however_late_the_pool_hears_that_the_job_began(cli, monkeypatch, others):
+    receive = pebble.pool.process.WorkerManager.receive
+
+    def receive_late(manager, timeout):
+        message = receive(manager, timeout)
+        time.sleep(0.5 * isinstance(message, pebble.pool.process.Acknowledgement))
+        return message
+
+    monkeypatch.setattr(pebble.pool.process.WorkerManager, "receive", receive_late)
+
+    outcome = cli(f"{SWEEP} solver.trouble={others} seed=0,1 launcher.workers=2 out=sweep")
+
+    assert outcome.err.count("SIGKILL") == 2
+    assert statuses("sweep") == Counter(failed=2, ok=2 * ("null" in others))
+
+
+def test_a_pool_that_breaks_hands_on_the_jobs_that_it_had_not_yet_sent(cli, monkeypatch):
+    update = pebble.pool.process.PoolManager.update_status
+
+    def break_once(manager):
+        if len(starts()) > 1:
+            monkeypatch.setattr(pebble.pool.process.PoolManager, "update_status", update)
+            raise BrokenProcessPool
+
+    monkeypatch.setattr(pebble.pool.process.PoolManager, "update_status", break_once)
+
+    # More jobs than the pipe to the workers can hold.
+    assert cli(f"{SWEEP} seed=range(300) launcher.workers=1 out=sweep").code == 0
+    assert statuses("sweep") == {"ok": 300}
+
+
+def test_workers_that_cannot_start_end_the_sweep_with_one_line(cli, monkeypatch):
+    Path("sitecustomize.py").write_text("import os, sys\nif '--multiprocessing-fork' in sys.argv:\n    os._exit(1)\n")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+
+    outcome = cli(f"{SWEEP} out=sweep")
+
+    assert outcome.code == 1
+    assert outcome.err.splitlines()[-1] == "error: the worker processes died before they could start a job"
+
+
+def test_a_job_that_leaves_quietly_has_failed(shell):
+    Path("coin.py").write_text(Path("coin.py").read_text() + "TROUBLE['exit'] = lambda: os._exit(0)\n")
+
+    assert finish(shell(f"{SWEEP} solver.trouble=exit,null launcher.workers=1 out=sweep"))[0] == 1
+    assert statuses("sweep") == {"failed": 1, "ok": 1}
+
+
+def test_a_killed_job_that_is_slow_to_start_again_is_not_taken_for_dead(shell):
+    slow = "if __import__('multiprocessing').parent_process() and Path('slow').exists():\n    time.sleep(3)\n"
+    Path("coin.py").write_text(Path("coin.py").read_text() + slow)
+    assert finish(shell(f"{SWEEP} out=sweep"))[0] == 0
+    (record,) = Path("sweep").glob("*/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"status": "running"}))
+    Path("slow").touch()
+
+    assert finish(shell(f"{SWEEP} out=sweep"))[0] == 0
+    assert statuses("sweep") == {"ok": 1}
 
 
 def test_a_mistake_in_any_job_is_found_before_any_runs(cli):
@@ -143,14 +226,19 @@ def test_two_identical_sweeps_at_once_run_each_job_once(shell):
     assert len(starts()) == 30
 
 
-@pytest.mark.parametrize(("send", "number", "code"), [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("send", "number", "code"),
+    [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGTERM, 143), (os.killpg, signal.SIGUSR2, 143)],
+)
 def test_a_signal_saves_the_running_jobs_and_starts_no_more(shell, until, send, number, code):
     process = shell(f"{SWEEP} seed=range(6) solver.steps=1e4 solver.pause=0.1 launcher.workers=2 out=sweep")
     until(lambda: len(list(Path("sweep").glob("*/metrics.jsonl"))) == 2)
 
     send(process.pid, number)
 
-    assert finish(process)[0] == code
+    _, err = process.communicate()
+    assert process.returncode == code
+    assert "Traceback" not in err
     assert statuses("sweep") == {"interrupted": 2}
     assert len(list(Path("sweep").glob("*/policy.npz"))) == 2
 
