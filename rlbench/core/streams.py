@@ -1,6 +1,8 @@
-"""Independent random streams from one seed. None of them touches a global generator."""
+"""Independent random streams from one seed."""
 
 import hashlib
+import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,15 @@ def derive_seed(seed: int, *names: str | int) -> int:
 
 def generator(seed: int, *names: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *names))
+
+
+def seed_globals(seed: int) -> None:
+    """Seed the generators that users' code may draw from. rlbench's own draws never use them."""
+    derived = derive_seed(seed, "globals") % 2**32
+    random.seed(derived)
+    np.random.seed(derived)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        (torch.manual_seed if torch.cuda.is_initialized() else torch.default_generator.manual_seed)(derived)
 
 
 def mix(z: Any) -> Any:

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from rlbench.core.protocol import Problem, Solver
 from rlbench.core.results import SILENT, Progress, Result
-from rlbench.core.streams import derive_seed
+from rlbench.core.streams import derive_seed, seed_globals
 from rlbench.runs.gate import Gate
-from rlbench.runs.process import seed_globals
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

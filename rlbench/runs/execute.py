@@ -11,13 +11,14 @@ from typing import Any
 from rlbench.core.errors import ConfigError, RunError
 from rlbench.core.files import whole_file, write_json
 from rlbench.core.results import Result
+from rlbench.core.streams import seed_globals
 from rlbench.core.version import FORMAT, VERSION
 from rlbench.runs import folder as folders
 from rlbench.runs import provenance
 from rlbench.runs.build import CheckedJob, build_run, check_job
 from rlbench.runs.config import PARTS, Config, storable
 from rlbench.runs.context import Run, Task
-from rlbench.runs.process import SIGNALS, captured_output, fresh_start, seed_globals
+from rlbench.runs.process import SIGNALS, captured_output, fresh_start
 from rlbench.runs.progress import CurveLog, RunProgress, Stage
 from rlbench.runs.stored import StoredRun
 from rlbench.runs.yaml_files import to_yaml

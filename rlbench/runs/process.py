@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 
-from rlbench.core.streams import derive_seed
+from rlbench.core.streams import seed_globals
 from rlbench.runs.provenance import imported_by
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -89,15 +89,6 @@ def _restore_variables(variables: Mapping[str, str | None]) -> None:
             del os.environ[name]
         else:
             os.environ[name] = value
-
-
-def seed_globals(seed: int) -> None:
-    """Seed the generators that users' code may draw from. rlbench's own draws never use them."""
-    derived = derive_seed(seed, "globals") % 2**32
-    random.seed(derived)
-    np.random.seed(derived)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        (torch.manual_seed if torch.cuda.is_initialized() else torch.default_generator.manual_seed)(derived)
 
 
 @contextlib.contextmanager

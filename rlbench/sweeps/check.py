@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlbench.core.errors import ConfigError, NotApplicable
+from rlbench.core.streams import seed_globals
 from rlbench.runs.build import CheckedJob, build_run
 from rlbench.runs.execute import Plan, planned
-from rlbench.runs.process import limited_threads, seed_globals
+from rlbench.runs.process import limited_threads
 from rlbench.runs.stored import flat_settings
 from rlbench.runs.terminal import say
 from rlbench.sweeps.expand import Job, Sweep

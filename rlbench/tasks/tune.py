@@ -18,12 +18,13 @@ from rlbench.core.imports import UserObject, import_extra
 from rlbench.core.protocol import Problem, Solver
 from rlbench.core.results import Metric, Progress, Result
 from rlbench.core.search import Search, Space, Statistic
+from rlbench.core.streams import seed_globals
 from rlbench.core.types import NonNegativeFloat, PositiveFloat, PositiveInt
 from rlbench.runs.build import bind
 from rlbench.runs.catalog import Catalog, packaged
 from rlbench.runs.config import Config, is_meta, make_job, names_for, storable
 from rlbench.runs.context import Run, Task
-from rlbench.runs.process import SIGNALS, seed_globals
+from rlbench.runs.process import SIGNALS
 from rlbench.runs.yaml_files import to_yaml
 from rlbench.tasks.tune_scores import failure_rate, geometric_mean
 from rlbench.tasks.tune_space import Proposer, extremes, searched_space, values_in, with_values
