@@ -26,6 +26,13 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
 }
+# pdfLaTeX stops at these, and researchers' labels are full of them.
+_MATHS = (
+    "αalpha βbeta γgamma δdelta εvarepsilon ϵepsilon ζzeta ηeta θtheta ιiota κkappa λlambda μmu νnu ξxi πpi ρrho "
+    "σsigma τtau υupsilon φvarphi ϕphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi ΣSigma ΦPhi ΨPsi ΩOmega "
+    "≤leq ≥geq ≠neq ≈approx ∞infty"
+)
+_LATEX |= {word[0]: f"$\\{word[1:]}$" for word in _MATHS.split()}
 
 
 @dataclass(frozen=True)

@@ -322,6 +322,15 @@ def test_labels_stay_text_everywhere(tmp_path, capsys):
     assert "<script>" not in markdown
 
 
+def test_greek_labels_reach_latex_as_symbols_that_pdflatex_knows(tmp_path):
+    for index, label in enumerate(["ε≤0.1", "Δ"]):
+        save_run(tmp_path / str(index), {"env.name": label})
+
+    Report(tmp_path).write(page=False)
+
+    assert r"$\varepsilon$$\leq$0.1" in (tmp_path / "summary.tex").read_text()
+
+
 def test_the_page_is_self_contained_and_small_for_many_configurations(tmp_path, monkeypatch):
     monkeypatch.setattr(report_figures, "MOST_PANELS", 2)
     for index in range(120):
