@@ -188,3 +188,11 @@ def test_undoing_a_stop_is_certain_with_or_without_masks():
 def test_a_floor_must_be_positive(floor):
     with pytest.raises(ValueError, match="reward_floor must be a positive number"):
         dag.Toy(reward_floor=floor)
+
+
+def test_the_proxy_sees_a_states_id_and_the_random_policy_has_equal_logits():
+    env = dag.Toy()
+
+    assert env.state2proxy([3]).tolist() == [[3]]
+    assert env.state2proxy().tolist() == [[0]]
+    assert env.random_policy_output.tolist() == [1.0] * len(env.action_space)

@@ -366,3 +366,12 @@ def test_memory_is_flat_from_a_hundred_thousand_episodes_to_a_million():
         return most
 
     assert peak(10**6) < peak(10**5) + 2**21  # a float for each further episode would be 7 MB
+
+
+def test_cleared_properties_are_not_evaluated():
+    evaluator = Evaluator(Countdown(), None)
+    evaluator.register_property(fixed("return"))
+    evaluator.clear_properties()
+    evaluator.register_property(length := fixed("episode_length"))
+
+    assert evaluator.eval(predict_fn=zeros, episode_limit=10) == [length]
