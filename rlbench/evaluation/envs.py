@@ -16,7 +16,7 @@ from rlbench.core.types import NonNegativeInt, PositiveInt
 from rlbench.core.validation import checked
 from rlbench.evaluation.env_bounds import EnvBounds, env_bounds, inner_copies, layers
 from rlbench.evaluation.sources import baselines_class
-from rlbench.evaluation.twins import generators, refuse_twins
+from rlbench.evaluation.twins import reachable
 
 COPY_BYTES = 20_000  # the least that an environment takes
 _ORIGIN = "_rlbench_origin"
@@ -61,9 +61,6 @@ def create_eval_envs(
     make = functools.partial(_make, gym_id, tuple(wrappers or ()), make_kwargs)
     with contextlib.closing(make()) as specimen:
         bounds = env_bounds(specimen)
-        if num_threads * num_envs_per_thread > 1 and generators(specimen):  # copies in other processes cannot be seen
-            with contextlib.closing(make()) as other:
-                refuse_twins([specimen, other])
     envs = []
     for thread in range(num_threads):
         env = vecenv_cls([make] * num_envs_per_thread)
@@ -85,7 +82,7 @@ def _make(gym_id: Any, wrappers: Sequence[Callable[..., Any]], kwargs: dict[str,
         raise ConfigError(f"gym_id={gym_id}: {error}") from None
     for wrapper in wrappers:
         env = wrapper(env)
-    return env
+    return reachable(env)
 
 
 def learning_wrappers(env: Any) -> list[Any]:

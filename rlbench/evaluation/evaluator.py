@@ -27,7 +27,7 @@ from rlbench.evaluation.pairing import in_turns
 from rlbench.evaluation.properties import Property
 from rlbench.evaluation.sources import Copies, Source, as_source
 from rlbench.evaluation.target import Ranges
-from rlbench.evaluation.twins import copies_here, refuse_twins, separate_globals, twins
+from rlbench.evaluation.twins import separate_twins
 
 _LOGGER = logging.getLogger("rlbench.evaluator")
 _PAIRED_EPISODES_A_COPY = 16  # in one policy's turn; copies idle while its last episodes end
@@ -159,7 +159,7 @@ class Evaluator:
 
         seed = self._next_seed(envs, paired=baseline is not None)
         sources = [as_source(env, _lane_seed(seed, lane)) for lane, env in enumerate(envs)]
-        separate_globals(envs, seed)
+        separate_twins(envs, seed)
         teams = [_players(sources, policy, predict_kwargs, reset_hidden_states) for policy in policies]
         log = self._open_log(
             run.rows,
@@ -178,7 +178,6 @@ class Evaluator:
         detail = replace(run.detail, trajectories=True) if saving else run.detail
         streams = _streams(teams, detail, episode_limit, seed, bounds.step_limit(self.step_limit))
         with frozen(envs) as independent, self._screen():
-            refuse_twins(envs)  # its trial steps must not reach a wrapper's statistics
             if not independent:
                 for row in run.rows:
                     row.void_guarantee()
@@ -201,10 +200,10 @@ class Evaluator:
         self._runs += 1
         if self.seed is not None:
             return derive_seed(self.seed, "eval", self._runs)
-        if not paired and not twins(envs):  # copies that were reset with one seed need seeds of their own
+        if not paired:
             return None
-        copies = copies_here(envs)
-        return int(copies[0].np_random.integers(2**62)) if copies else secrets.randbits(62)
+        source = as_source(envs[0])
+        return int(source.envs[0].np_random.integers(2**62)) if isinstance(source, Copies) else secrets.randbits(62)
 
     def _open_log(self, rows: Sequence[Property], settings: dict[str, Any]) -> RunLog | None:
         if self._log_parent is None:

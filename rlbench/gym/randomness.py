@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import pickle
 import random
 import sys
 import time
@@ -13,10 +14,9 @@ import numpy as np
 
 from rlbench.core.streams import GOLDEN, derive_seed, mix, seed_globals
 from rlbench.core.types import FloatArray, IntArray
-from rlbench.evaluation.twins import TRIAL_STEPS, trial
 
 T = TypeVar("T")
-_TRIAL_SECONDS = 1.0
+_TRIAL_STEPS, _TRIAL_SECONDS = 100, 1.0
 
 
 class EpisodeNoise:
@@ -77,16 +77,28 @@ def source_of_luck(
     """
     with globals_restored():
         before, deadline, first = global_states(), time.monotonic() + _TRIAL_SECONDS, []
-        for digest in itertools.islice(trial(env), TRIAL_STEPS):
+        for digest in itertools.islice(_trial(env), _TRIAL_STEPS):
             first.append(digest)
             if time.monotonic() > deadline:
                 break
         if global_states() != before:
             return "globals"
-        if list(itertools.islice(trial(env), len(first))) == first:
+        if list(itertools.islice(_trial(env), len(first))) == first:
             return "seed"
         with contextlib.closing(make()) as other:
-            return "fixed" if list(itertools.islice(trial(other), len(first))) == first else "entropy"
+            return "fixed" if list(itertools.islice(_trial(other), len(first))) == first else "entropy"
+
+
+def _trial(env: gymnasium.Env[Any, Any]) -> Iterator[int]:
+    """A digest of each observation and reward under seeded resets and actions."""
+    env.action_space.seed(0)
+    with contextlib.suppress(Exception):  # it may refuse random actions
+        for seed in itertools.count():
+            yield hash(pickle.dumps(env.reset(seed=seed)[0]))
+            terminated = truncated = False
+            while not (terminated or truncated):
+                observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+                yield hash(pickle.dumps((observation, reward)))
 
 
 class SeedGlobals(gymnasium.Wrapper[Any, Any, Any, Any]):
