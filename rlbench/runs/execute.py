@@ -1,6 +1,7 @@
 """Run one job into its folder. Whatever happens, run.json says so and what was computed is saved."""
 
 import contextlib
+import sys
 import time
 import traceback
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from rlbench.runs import provenance
 from rlbench.runs.build import CheckedJob, build_run, check_job
 from rlbench.runs.config import PARTS, Config, storable
 from rlbench.runs.context import Run, Task
-from rlbench.runs.process import SIGNALS, captured_output, fresh_start
+from rlbench.runs.process import SIGNALS, captured_output, fresh_start, torch_has_drawn
 from rlbench.runs.progress import CurveLog, RunProgress, Stage
 from rlbench.runs.stored import StoredRun
 from rlbench.runs.yaml_files import to_yaml
@@ -59,8 +60,14 @@ def planned(job: Config) -> Iterator[tuple[Plan, CheckedJob]]:
     """Check a job, and keep the user's modules loaded while the block builds and runs it."""
     modules = provenance.user_modules({part: job[part] for part in PARTS if part in job})
     hashes = provenance.input_hashes([*modules.values(), *provenance.files_in_kwargs(job)])
-    with fresh_start(modules):
+    had_torch = "torch" in sys.modules
+    with contextlib.ExitStack() as loaded:
+        loaded.enter_context(fresh_start(modules))
         checked = check_job(job)
+        if modules and not had_torch and torch_has_drawn():  # a library brought it in, too late to be seeded
+            loaded.close()
+            loaded.enter_context(fresh_start(modules))
+            checked = check_job(job)
         hashes |= provenance.input_hashes([path for part in checked.parts.values() for path in part.paths])
         stored = storable(checked.config)
         identity = provenance.identity(stored, gate_steers="require" in job["task"].get("_uses_", ()))

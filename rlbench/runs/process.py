@@ -79,14 +79,14 @@ def limited_threads(count: int) -> Iterator[None]:
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(count)
         restore.enter_context(threadpoolctl.threadpool_limits(count, user_api="blas"))
-        restore.callback(_restore_variables, variables)
+        restore.callback(set_variables, variables)
         yield
 
 
-def _restore_variables(variables: Mapping[str, str | None]) -> None:
+def set_variables(variables: Mapping[str, str | None]) -> None:
     for name, value in variables.items():
         if value is None:
-            del os.environ[name]
+            os.environ.pop(name, None)
         else:
             os.environ[name] = value
 
@@ -113,6 +113,12 @@ def fresh_start(modules: Mapping[str, Path]) -> Iterator[None]:
         sys.dont_write_bytecode = writes_none
         for name in new:
             sys.modules.pop(name, None)
+
+
+def torch_has_drawn() -> bool:
+    if not (torch := sys.modules.get("torch")):
+        return False
+    return not torch.equal(torch.get_rng_state(), torch.Generator().manual_seed(torch.initial_seed()).get_state())
 
 
 @contextlib.contextmanager

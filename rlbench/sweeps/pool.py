@@ -16,17 +16,26 @@ from multiprocessing import resource_tracker
 from multiprocessing.context import ForkProcess, SpawnContext, SpawnProcess
 from multiprocessing.process import BaseProcess
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import pebble
 
 from rlbench.runs.folder import mark_failed
-from rlbench.runs.process import SIGNALS, limited_threads
+from rlbench.runs.process import SIGNALS, limited_threads, set_variables
 from rlbench.sweeps.worker import Assignment, Outcome, run_job, use_cores
 
-SECONDS_TO_SAVE = 60
+SECONDS_TO_SAVE, SECONDS_TO_CLOSE = 60, 5
+MOST_IDLE_DEATHS = 3
+_SAFE_PATH = "PYTHONSAFEPATH"
 _lasting = contextlib.ExitStack()  # what a worker sets up for its whole life
 _busy_pids: "ctypes.Array[ctypes.c_int]"  # a worker's view of `_Workers.busy_pids`
+
+
+class _Usual(NamedTuple):
+    """Settings that starting a worker changes, as a job would find them in the command's own process."""
+
+    safe_path: str | None
+    start_method: str | None
 
 
 class _Workers(SpawnContext):
@@ -54,37 +63,63 @@ class _Workers(SpawnContext):
             for process in self.processes:
                 if process.pid == pid and process.exitcode is not None:
                     self.processes.remove(process)  # which closes its pipes
+                    self.busy_pids[job] = 0
                     return process.exitcode
         return None
+
+    def cannot_start(self) -> bool:
+        """Whether workers keep dying outside any job, and none is at work."""
+        idle_deaths = sum(process.exitcode is not None for process in self.processes)
+        return idle_deaths >= MOST_IDLE_DEATHS and not any(self.busy_pids)
 
 
 @contextlib.contextmanager
 def pooled(jobs: Sequence[Assignment], n_workers: int, cores_each: int, may_fork: bool) -> Iterator[Iterator[Outcome]]:
     """Start the jobs, and give their outcomes as they end. Those that a broken pool cut off have none."""
-    main = sys.modules["__main__"]
-    _start_resource_tracker()
     workers = _Workers(len(jobs), may_fork)
-    settings = (cores_each, jobs[0].config["threads"], workers.busy_pids)
+    usual = _Usual(os.environ.get(_SAFE_PATH), multiprocessing.get_start_method(allow_none=True))
+    settings = (cores_each, jobs[0].config["threads"], workers.busy_pids, usual)
     pool = pebble.ProcessPool(n_workers, 0, _start_worker, settings, workers)
-    # A spawned worker would run the user's script again, sweep and all. Jobs are plain data and need none of it.
-    sys.modules["__main__"] = types.ModuleType("__main__")
+    with _spawning_apart(usual):
+        try:
+            _start_resource_tracker()
+            futures: dict[Future[str | None], int] = {}
+            with contextlib.suppress(RuntimeError):  # raised once the pool is broken
+                for index, job in enumerate(jobs):
+                    futures[pool.schedule(_run_in_worker, (job, index))] = index
+            yield _outcomes(pool, workers, jobs, futures)
+        finally:
+            with SIGNALS.held():
+                _stop(pool, workers)
+
+
+@contextlib.contextmanager
+def _spawning_apart(usual: _Usual) -> Iterator[None]:
+    """Keep a new interpreter from running the user's script again, and from taking their select.py for Python's."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    set_variables({_SAFE_PATH: "1"})
     try:
-        futures: dict[Future[str | None], int] = {}
-        with contextlib.suppress(RuntimeError):  # raised once the pool is broken
-            for index, job in enumerate(jobs):
-                futures[pool.schedule(_run_in_worker, (job, index))] = index
-        yield _outcomes(pool, workers, jobs, futures)
+        yield
     finally:
-        with SIGNALS.held():
-            pool.stop()
-            # pebble would give each worker three seconds in turn; they are all told at once, and given time to save.
-            started = [process for process in workers.processes if process.pid]
-            for process in started:
-                process.terminate()
-            for process in started:
-                process.join(SECONDS_TO_SAVE)
-            pool.join()
-            sys.modules["__main__"] = main
+        sys.modules["__main__"] = main
+        set_variables({_SAFE_PATH: usual.safe_path})
+
+
+def _stop(pool: pebble.ProcessPool, workers: _Workers) -> None:
+    """Wait on no pipe without a limit: a process that a job left behind keeps its worker's pipes open."""
+    pool.stop()
+    # pebble would give each worker three seconds in turn; they are all told at once, and given time to save.
+    started = [process for process in workers.processes if process.pid]
+    for process in started:
+        process.terminate()
+    deadline = time.monotonic() + SECONDS_TO_SAVE
+    while any(process.is_alive() for process in started) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    for process in started:
+        process.kill()
+    closing = threading.Thread(target=pool.join, daemon=True)
+    closing.start()
+    closing.join(SECONDS_TO_CLOSE)
 
 
 def _start_resource_tracker() -> None:
@@ -107,7 +142,8 @@ def _outcomes(
         try:
             candidates = [ended.get(timeout=1)]
         except Empty:
-            is_broken = not pool.active  # it never ends the futures of jobs that it had not yet sent
+            # A broken pool never ends the futures of jobs that it had not yet sent.
+            is_broken = not pool.active or workers.cannot_start()
             candidates = list(waiting)
         for future in (future for future in candidates if future in waiting):
             folder = jobs[waiting[future]].folder
@@ -124,12 +160,15 @@ def _outcomes(
 def _death(code: int) -> str:
     if code == -signal.SIGKILL:
         return "its process was killed (SIGKILL), perhaps for lack of memory"
-    return f"its process died ({signal.Signals(-code).name if code < 0 else f'exit code {code}'})"
+    names = {-number.value: number.name for number in signal.Signals}
+    return f"its process died ({names.get(code, f'exit code {code}')})"
 
 
-def _start_worker(cores: int, threads: int, busy_pids: "ctypes.Array[ctypes.c_int]") -> None:
+def _start_worker(cores: int, threads: int, busy_pids: "ctypes.Array[ctypes.c_int]", usual: _Usual) -> None:
     global _busy_pids
     _busy_pids = busy_pids
+    set_variables({_SAFE_PATH: usual.safe_path})
+    multiprocessing.set_start_method(usual.start_method, force=True)
     use_cores(cores)
     _lasting.enter_context(limited_threads(threads))
     threading.Thread(target=_die_with_parent, daemon=True).start()
@@ -150,6 +189,8 @@ def _run_in_worker(job: Assignment, index: int) -> str | None:
             cause = run_job(job)
             SIGNALS.check()
     except KeyboardInterrupt:
+        for child in multiprocessing.active_children():
+            child.kill()
         os._exit(SIGNALS.exit_code)  # the job is saved; returning would fetch the next one
     if time.monotonic() > started + 0.5:
         gc.collect()  # a large job's arrays may hang in reference cycles; a tiny job is not worth the search

@@ -122,6 +122,48 @@ def test_workers_that_cannot_start_end_the_sweep_with_one_line(cli, monkeypatch)
     assert outcome.err.splitlines()[-1] == "error: the worker processes died before they could start a job"
 
 
+def test_a_job_after_a_death_runs_as_it_would_before_it(shell):
+    Path("select.py").write_text("raise SystemExit('a file of the user, named like a module of Python')")
+    as_users_write = """
+import multiprocessing
+PRIZE = float(__import__("tor" + "ch").rand(()))  # as through a library
+TROUBLE[None] = lambda: multiprocessing.Process(target=lambda: None).start()
+"""
+    Path("coin.py").write_text(Path("coin.py").read_text() + as_users_write)
+
+    _, err = finish(shell(f"{SWEEP} solver.trouble=die,null launcher.workers=1 out=sweep"))
+    assert finish(shell("env=coin plot=false out=alone"))[0] == 0
+
+    assert "a file of the user" not in err
+    assert rlbench.load("sweep").value.equals(rlbench.load("alone").value)
+
+
+def test_workers_that_cannot_start_after_a_quiet_death_end_the_sweep(shell):
+    Path("coin.py").write_text(Path("coin.py").read_text() + "TROUBLE['exit'] = lambda: os._exit(0)\n")
+    Path("sitecustomize.py").write_text("import os, sys\nif '--multiprocessing-fork' in sys.argv:\n    os._exit(1)\n")
+    line = f"{SWEEP} solver.trouble=exit,null launcher.workers=1 out=sweep"
+
+    code, err = finish(shell(line, env=os.environ | {"PYTHONPATH": str(Path.cwd())}))
+
+    assert code == 1
+    assert "died before they could start a job" in err
+
+
+def test_a_process_that_a_job_leaves_behind_does_not_hold_up_a_signal(shell, until):
+    leave = "TROUBLE[None] = lambda: time.sleep(1e4) if os.fork() else (Path('left').touch(), time.sleep(1e4))\n"
+    Path("coin.py").write_text(Path("coin.py").read_text() + leave)
+    process = shell(f"{SWEEP} seed=range(200) launcher.workers=1 out=sweep", stdout=None, stderr=None)
+    until(Path("left").exists)
+
+    process.terminate()
+    try:
+        until(lambda: process.poll() is not None)
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+
+    assert process.returncode == 143
+
+
 def test_a_job_that_leaves_quietly_has_failed(shell):
     Path("coin.py").write_text(Path("coin.py").read_text() + "TROUBLE['exit'] = lambda: os._exit(0)\n")
 
