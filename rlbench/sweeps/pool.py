@@ -112,10 +112,11 @@ def _stop(pool: pebble.ProcessPool, workers: _Workers) -> None:
     started = [process for process in workers.processes if process.pid]
     for process in started:
         process.terminate()
-    deadline = time.monotonic() + SECONDS_TO_SAVE
-    while any(process.is_alive() for process in started) and time.monotonic() < deadline:
-        time.sleep(0.005)
+    told = time.monotonic()
     for process in started:
+        patience = SECONDS_TO_SAVE if process.pid in workers.busy_pids[:] else SECONDS_TO_CLOSE
+        while process.is_alive() and time.monotonic() < told + patience:
+            time.sleep(0.005)
         process.kill()
     closing = threading.Thread(target=pool.join, daemon=True)
     closing.start()

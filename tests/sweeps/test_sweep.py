@@ -122,6 +122,7 @@ def test_workers_that_cannot_start_end_the_sweep_with_one_line(cli, monkeypatch)
     assert outcome.err.splitlines()[-1] == "error: the worker processes died before they could start a job"
 
 
+@pytest.mark.filterwarnings("ignore:1 of 2 runs")
 def test_a_job_after_a_death_runs_as_it_would_before_it(shell):
     Path("select.py").write_text("raise SystemExit('a file of the user, named like a module of Python')")
     as_users_write = """
@@ -150,7 +151,7 @@ def test_workers_that_cannot_start_after_a_quiet_death_end_the_sweep(shell):
 
 
 def test_a_process_that_a_job_leaves_behind_does_not_hold_up_a_signal(shell, until):
-    leave = "TROUBLE[None] = lambda: time.sleep(1e4) if os.fork() else (Path('left').touch(), time.sleep(1e4))\n"
+    leave = "TROUBLE[None] = lambda: (os.fork() and Path('left').touch(), time.sleep(1e4))\n"
     Path("coin.py").write_text(Path("coin.py").read_text() + leave)
     process = shell(f"{SWEEP} seed=range(200) launcher.workers=1 out=sweep", stdout=None, stderr=None)
     until(Path("left").exists)
