@@ -17,8 +17,8 @@ from rlbench.mean_field.game import Game
 
 def kernel_at(game: Game, L: FloatArray) -> Successors:
     """The kernels that a crowd L would meet, whether or not it is the flow of a policy."""
-    if game.fixed:
-        return Successors(game.fixed.states[None], game.fixed.probabilities[None])
+    if game.stacked:
+        return game.stacked
     if game.T == 0:
         return Successors(np.zeros((1, 1, game.n, game.m), np.int64), np.ones((1, 1, game.n, game.m)))
     states, chances = game.transition(game.times[:-1], L[:-1].sum(-1), L[:-1])

@@ -40,7 +40,8 @@ class Game:
     `reward(t, mu, L)` gives (..., n, m) and `transition(t, mu, L)` gives `Successors` that broadcast to
     (..., K, n, m). They take any leading axes, and torch tensors with their gradients if the game is
     `differentiable`. States, and probabilities that do not depend on the population, are NumPy arrays even then.
-    `fixed` is the (K, n, m) kernel if it depends neither on the population nor on time.
+    `fixed` is the (K, n, m) kernel if it depends neither on the population nor on time, and `stacked` is the same
+    as (1, K, n, m), which the compiled passes take.
     """
 
     reward: Callable[[Time, Array, Array], Array]
@@ -64,7 +65,7 @@ class Game:
             source = user.sparse(env.transition_fn)
         self.fixed = source if isinstance(source, Successors) else None
         self.transition = (lambda t, mu, L: source) if self.fixed else source
-        self._stacked = Successors(source.states[None], source.probabilities[None]) if self.fixed else None
+        self.stacked = Successors(source.states[None], source.probabilities[None]) if self.fixed else None
         self._no_kernel = self._empty_kernel(0)
         self._room_for = 0  # the most successors that are known to fit in memory
 
@@ -99,9 +100,9 @@ class Game:
         """The state distributions and the mean field of a population that follows `policy`, and the kernels it met."""
         mu, L = np.empty(self.shape[:2]), np.empty(self.shape)
         mu[0] = self.mu0
-        if self._stacked:
-            passes.forward(*self._stacked, policy, 0, self.T, mu, L)
-            return mu, L, self._stacked
+        if self.stacked:
+            passes.forward(*self.stacked, policy, 0, self.T, mu, L)
+            return mu, L, self.stacked
         states, probabilities = self._no_kernel
         passes.forward(states, probabilities, policy, 0, 0, mu, L)
         for t in range(self.T):
