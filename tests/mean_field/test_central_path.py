@@ -10,6 +10,7 @@ from rlbench.mean_field import AutoSolver, Environment, Successors, central_path
 from rlbench.mean_field.game import Game
 from rlbench.mean_field.sensitivity import Coupling, find_coupling, jacobians
 from rlbench.mean_field.solving import action_spread
+from tests.mean_field.cases import as_users_game
 
 
 def at_uniform(env):
@@ -34,17 +35,11 @@ def rotating_game(seed, n=4, m=4, T=4):
     return Environment(T, (n,), (m,), np.full(n, 1 / n), 1, reward, kernel)
 
 
-def behind_functions(env):
-    return Environment(
-        env.T, env.S, env.A, env.mu0, 1, lambda _, t, L: env.reward(t, L), lambda _, t, L: env.prob(t, L)
-    )
-
-
 @pytest.mark.parametrize(
     ("env", "expected"),
     [
         (Environment.beach_bar(), Coupling(False, 3)),
-        (behind_functions(Environment.beach_bar()), Coupling(False, 3)),
+        (as_users_game(Environment.beach_bar()), Coupling(False, 3)),
         (Environment.rock_paper_scissors(), Coupling(False, 12)),
         (Environment.susceptible_infected(), Coupling(True, 4)),
     ],
@@ -94,7 +89,7 @@ def test_the_sparse_constraints_and_the_compiled_ones_are_one_matrix():
         Environment.building_evacuation(T=16, n_floor=2, floor_l=4, floor_w=4, eta=0.5, mu0=np.eye(32)[31]),
         Environment.random_linear(n=4),
         Environment.equilibrium_price(),
-        behind_functions(Environment.crowd_motion(torus_l=4, torus_w=4)),
+        as_users_game(Environment.crowd_motion(torus_l=4, torus_w=4)),
         rotating_game(0),
     ],
     ids=[

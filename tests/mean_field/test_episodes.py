@@ -11,6 +11,7 @@ from rlbench.core.protocol import Uniform
 from rlbench.core.saved import Saved
 from rlbench.mean_field import AutoSolver, Environment, OnlineMirrorDescent
 from rlbench.mean_field.problem import MeanFieldProblem
+from tests.mean_field.cases import as_users_game
 
 LEFT_TWO_THIRDS = Saved({"policy": np.tile([2 / 3, 1 / 3], (2, 3, 1))})
 WITH_GAIN = Detail(measures=frozenset({"deviation_gain"}))
@@ -73,7 +74,7 @@ def test_left_and_right_has_its_closed_form_with_n_players(n_players):
 
 def test_a_users_functions_play_the_same_game_of_n_players():
     base = Environment.left_right()
-    env = Environment(1, (3,), (2,), base.mu0, 2, lambda _, t, L: base.reward(t, L), lambda _, t, L: base.prob(t, L))
+    env = as_users_game(base)
 
     own, built_in = (play(game, LEFT_TWO_THIRDS, 200, WITH_GAIN, n_players=5) for game in (env, base))
 

@@ -21,6 +21,7 @@ from rlbench.mean_field import (
     exploitability_score,
 )
 from rlbench.mean_field.game import Game
+from tests.mean_field.cases import as_users_game
 
 # Exploitabilities by iteration, from MFGLib 0.3.0 in float64 or, where it errs or runs out of memory, from an
 # independent computation. Iterates that are chaotic are left out.
@@ -86,9 +87,7 @@ def test_a_unique_equilibrium_is_the_one_found(case):
 @each(VARIED)
 def test_the_dense_form_is_a_kernel_and_gives_the_same_iterates(case):
     env = build(case)
-    copy = Environment(
-        env.T, env.S, env.A, env.mu0, env.r_max, lambda _, t, L: env.reward(t, L), lambda _, t, L: env.prob(t, L)
-    )
+    copy = as_users_game(env)
     kernel = env.prob(0, random_crowds(Game(env), 0, ()).reshape(env.S + env.A))
 
     assert kernel.shape == env.S + env.S + env.A

@@ -24,21 +24,11 @@ from rlbench.mean_field import (
 )
 from rlbench.mean_field.game import Game
 from rlbench.mean_field.omo_descent import Objective, Parameterized, best_duals, onto_simplices, rebalanced
+from tests.mean_field.cases import as_users_game, curve
 
 CASES = json.loads(Path(__file__).with_name("occupation_measure_cases.json").read_text())
 SOLVERS = {"mf_omo": MFOMO, "mf_omi": OccupationMeasureInclusion}
 SMALL_STEPS = {"name": "SGD", "config": {"lr": 0.002}}
-
-
-def curve(solver, env, iterations, **options):
-    return solver.solve(env, max_iter=iterations, atol=None, rtol=None, **options).exploitabilities
-
-
-def as_users_game(env, mu0):
-    """A built-in game behind plain functions with a dense kernel, as a user would write it."""
-    return Environment(
-        env.T, env.S, env.A, mu0, env.r_max, lambda _, t, L: env.reward(t, L), lambda _, t, L: env.prob(t, L)
-    )
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['solver']}-{case['game']}")
@@ -81,7 +71,7 @@ def test_gradients_pass_through_a_users_torch_game(dtype, tolerance):
 
 def test_a_numpy_game_is_refused_by_mf_omo_with_the_reason_and_solved_by_mf_omi():
     env = Environment.random_linear(n=3, m=2.0)
-    own, solver = as_users_game(env, env.mu0), OccupationMeasureInclusion(0.01)
+    own, solver = as_users_game(env), OccupationMeasureInclusion(0.01)
     hidden = as_users_game(env, torch.tensor(env.mu0))
     hidden.reward_fn = lambda _, t, L: env.reward(t, L.numpy())
 

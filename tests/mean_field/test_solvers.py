@@ -20,12 +20,9 @@ from rlbench.mean_field import (
     PriorDescent,
     exploitability_score,
 )
+from tests.mean_field.cases import curve
 
 BEACH = Environment.beach_bar()
-
-
-def curve(solver, env=BEACH, max_iter=10, **arguments):
-    return solver.solve(env, max_iter=max_iter, atol=None, rtol=None, **arguments).exploitabilities
 
 
 class MirrorDescent:
@@ -47,8 +44,8 @@ class MirrorDescent:
     ],
 )
 def test_one_method_reduces_to_another(solver, same):
-    assert curve(solver) == pytest.approx(curve(same))
-    assert curve(solver) == pytest.approx(curve(same)), "a second solve starts afresh"
+    assert curve(solver, BEACH) == pytest.approx(curve(same, BEACH))
+    assert curve(solver, BEACH) == pytest.approx(curve(same, BEACH)), "a second solve starts afresh"
 
 
 def test_fixed_point_iteration_flips_the_whole_crowd():
@@ -101,8 +98,8 @@ def test_games_and_solutions_can_be_sent_to_another_process():
 def test_a_warm_start_goes_on_where_mirror_descent_stopped():
     first = OnlineMirrorDescent().solve(BEACH, max_iter=5)
 
-    assert curve(OnlineMirrorDescent(), max_iter=5, pi_0=first.policy) == pytest.approx(
-        curve(OnlineMirrorDescent())[5:]
+    assert curve(OnlineMirrorDescent(), BEACH, max_iter=5, pi_0=first.policy) == pytest.approx(
+        curve(OnlineMirrorDescent(), BEACH)[5:]
     )
 
 
@@ -171,8 +168,8 @@ def test_a_policy_that_is_not_finite_is_never_scored(game):
         (lambda: AutoSolver().solve(BEACH, max_iter=-1), "max_iter should be"),
         (lambda: AutoSolver().solve(BEACH, atol=-1), "atol should be"),
         (lambda: AutoSolver().solve("beach_bar"), "env must be an Environment"),
-        (lambda: curve(CustomUpdate(lambda iterate: iterate.q)), "policy in iteration 1 must"),
-        (lambda: curve(CustomUpdate(lambda policy, q: policy)), r"callable as update\(iterate\)"),
+        (lambda: curve(CustomUpdate(lambda iterate: iterate.q), BEACH), "policy in iteration 1 must"),
+        (lambda: curve(CustomUpdate(lambda policy, q: policy), BEACH), r"callable as update\(iterate\)"),
     ],
 )
 def test_bad_settings_are_refused(attempt, message):
