@@ -13,6 +13,7 @@ import numpy as np
 
 from rlbench.bandit.arms import Arm, Law
 from rlbench.bandit.draws import branch, replicate_keys
+from rlbench.bandit.jit import is_ours
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.sampling import Sampler
 from rlbench.core.errors import ConfigError
@@ -96,7 +97,7 @@ class StochasticBanditEnv(gymnasium.Env[Any, Any]):
     @property
     def plain_arms(self) -> list[Any]:
         """The arms, for code that pulls them itself and so would pass over a subclass's `step`."""
-        if not type(self).step.__module__.startswith(f"{__package__}."):
+        if not is_ours(type(self).step):
             raise ConfigError(
                 f"{type(self).__name__} overrides step(), but rewards and regret come from the arms alone; "
                 "put the change in the arms' sample() and mean"

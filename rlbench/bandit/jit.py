@@ -23,6 +23,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 _HELPER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
+def is_ours(function: Callable[..., Any]) -> bool:
+    """Whether this package defines the function. The hash, and the shortcuts of compiled code, cover no other."""
+    return function.__module__.startswith(f"{__package__}.")
+
+
 def formula(function: F) -> F:
     """Let compiled code call a function of plain numbers. From Python it stays ordinary Python."""
     return register_jitable(**_HELPER)(function)

@@ -17,7 +17,7 @@ from numba.core.errors import NumbaError
 
 from rlbench.bandit.draws import Record, branch, replicate_keys, tie_rank
 from rlbench.bandit.environment import StochasticBanditEnv, check_arm
-from rlbench.bandit.jit import c_function, formula, inlined
+from rlbench.bandit.jit import c_function, formula, inlined, is_ours
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.core.errors import ConfigError, RunError, suggest
 from rlbench.core.memory import require_memory
@@ -265,14 +265,10 @@ def _seed_numba(key: Any) -> None:
     random.seed(np.uint32(key >> np.uint64(32)))  # type: ignore[arg-type]
 
 
-def _is_ours(function: Callable[..., Any]) -> bool:
-    return function.__module__.startswith(f"{__package__}.")
-
-
 @functools.cache
 def _callable_from_numba(function: Any) -> Any:
     plain = getattr(function, "py_func", function)
-    return inlined(plain, boundscheck=not _is_ours(plain))
+    return inlined(plain, boundscheck=not is_ours(plain))
 
 
 @functools.cache
@@ -280,7 +276,7 @@ def _compile(select: Any, index: Any, learn: Any, state_type: np.dtype, arm_type
     functions = [function for function in (select, index, learn) if function]
     select, index, learn = (function and _callable_from_numba(function) for function in (select, index, learn))
 
-    foreign = not all(map(_is_ours, functions))
+    foreign = not all(map(is_ours, functions))
 
     def act(state_pointer: Any, arms_pointer: Any, arm: int, reward: float, selects: int) -> int:
         state = numba.carray(state_pointer, 1)[0]

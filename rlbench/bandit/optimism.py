@@ -9,7 +9,7 @@ import numpy as np
 
 from rlbench.bandit.divergences import BERNOULLI, divergence, upper_bound, variance_at
 from rlbench.bandit.draws import Record
-from rlbench.bandit.jit import formula, inlined
+from rlbench.bandit.jit import formula, inlined, is_ours
 from rlbench.bandit.knowledge import Knowledge
 from rlbench.bandit.learner import Learner, next_in_turn, wins_tie
 from rlbench.bandit.parametric import ParametricLearner, rescale
@@ -116,7 +116,7 @@ class GrowingIndexLearner(IndexLearner):
     @classmethod
     def rule(cls) -> tuple[Callable[..., int], Callable[..., Any]]:
         # A subclass elsewhere may replace the index by one that falls, or `learn` by one that keeps a stale ceiling.
-        trusted = all(function.__module__.startswith(f"{__package__}.") for function in (cls.index, cls.learn))
+        trusted = is_ours(cls.index) and is_ours(cls.learn)
         return cls.shortcut if trusted else scan, cls.index
 
     shortcut = staticmethod(stay_or_search)

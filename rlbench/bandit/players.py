@@ -95,8 +95,9 @@ def _rounds(env: StochasticBanditEnv, learner: Any, batches: Batches, horizon: i
             rewards = list(map(env.step, arms))
             if in_batches:
                 learner.batchupdate(list(arms), list(rewards))
-            for arm, reward in () if in_batches else zip(arms, rewards, strict=True):
-                learner.update(arm, reward)
+            else:
+                for arm, reward in zip(arms, rewards, strict=True):
+                    learner.update(arm, reward)
             yield from zip(arms, rewards, strict=True)
         if not (horizon := horizon - size):
             return

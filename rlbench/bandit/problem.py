@@ -12,7 +12,6 @@ import numpy as np
 from rlbench.bandit import fitting, plots
 from rlbench.bandit.arms import Empirical
 from rlbench.bandit.batches import Batches
-from rlbench.bandit.draws import replicate_keys
 from rlbench.bandit.environment import GymBandit, StochasticBanditEnv
 from rlbench.bandit.learner import Learner
 from rlbench.bandit.players import make
@@ -163,7 +162,7 @@ class BanditProblem(Problem):
         if all(isinstance(law, Empirical) for law in laws):
             return fitting.fit(laws, self.env.labels, independent=False)
         env, draws = StochasticBanditEnv(laws, self.env.name), min(self.T, max(10**6 // len(laws), 100))
-        env.restart(replicate_keys(seed, "rewards", 0)[0])
+        env.reset(seed)
         observed = [Empirical([env.step(arm) for _ in range(draws)]) for arm in range(len(laws))]
         return fitting.fit(observed, self.env.labels, independent=True)
 

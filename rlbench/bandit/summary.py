@@ -58,10 +58,8 @@ def mean_metrics(samples: np.ndarray, low: float = -math.inf, high: Any = math.i
     limits = np.c_[np.minimum(low, means), np.maximum(high, means)]
     agree, unseen = np.ptp(columns, axis=1) == 0, 1 - (KAPPA / 2) ** (1 / n)
     ends[agree] = (means[:, None] + unseen * (limits - means[:, None]))[agree]
-    rows, guarantee = (
-        np.c_[means, ends.clip(limits[:, :1], limits[:, 1:])],
-        "asymptotic" if n >= _ENOUGH_REPLICATES else "approximate",
-    )
+    rows = np.c_[means, ends.clip(limits[:, :1], limits[:, 1:])]
+    guarantee = "asymptotic" if n >= _ENOUGH_REPLICATES else "approximate"
     return [Metric(row[0], row[1], row[2], n, guarantee) for row in rows.tolist()]
 
 
