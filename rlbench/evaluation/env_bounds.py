@@ -11,9 +11,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from rlbench.evaluation.sources import baselines_class
+from rlbench.evaluation.sources import baselines_class, is_remote
 from rlbench.evaluation.target import UNBOUNDED, Bounds
 
 # Wrappers with a `step` of their own that pass each reward on as it is.
@@ -127,7 +127,7 @@ def _through(wrapper: Any, inner: EnvBounds) -> EnvBounds:
 def _base_bounds(env: Any) -> EnvBounds:
     if copies := inner_copies(env):
         return widest(map(env_bounds, copies))
-    if isinstance(env, (AsyncVectorEnv, baselines_class("SubprocVecEnv"))):
+    if is_remote(env):
         return EnvBounds(
             longest=max(getattr(spec, "max_episode_steps", 0) or math.inf for spec in env.get_attr("spec"))
         )

@@ -15,7 +15,7 @@ from rlbench.core.memory import require_memory
 from rlbench.core.types import NonNegativeInt, PositiveInt
 from rlbench.core.validation import checked
 from rlbench.evaluation.env_bounds import EnvBounds, env_bounds, inner_copies, layers
-from rlbench.evaluation.sources import baselines_class
+from rlbench.evaluation.sources import baselines_class, call_remote, is_remote
 from rlbench.evaluation.twins import reachable
 
 COPY_BYTES = 20_000  # the least that an environment takes
@@ -130,9 +130,8 @@ def frozen(envs: Sequence[Any]) -> Iterator[bool]:
 
 def _remote_learners(env: Any) -> Sequence[str]:
     *_, base = layers(env)
-    if not isinstance(base, (AsyncVectorEnv, baselines_class("SubprocVecEnv"))):
+    if not is_remote(base):
         return ()
-    call = base.call if isinstance(base, AsyncVectorEnv) else base.env_method
     name = "update_running_mean"
-    learning = all(call("has_wrapper_attr", name)) and any(base.get_attr(name))
+    learning = all(call_remote(base, "has_wrapper_attr", name)) and any(base.get_attr(name))
     return ["A normalising wrapper"] if learning else []

@@ -257,6 +257,17 @@ def baselines_class(name: str) -> Any:
     return getattr(sys.modules.get("stable_baselines3.common.vec_env"), name, ())
 
 
+def is_remote(env: Any) -> bool:
+    """Whether an unwrapped environment is a vector of copies that live in other processes."""
+    return isinstance(env, (AsyncVectorEnv, baselines_class("SubprocVecEnv")))
+
+
+def call_remote(env: Any, method: str, *args: Any) -> Sequence[Any]:
+    """Call a method of each copy of an environment that `is_remote`, and return their answers."""
+    call = env.call if isinstance(env, AsyncVectorEnv) else env.env_method
+    return call(method, *args)
+
+
 def as_source(env: Any, seed: int | None = None) -> Source:
     """Choose how to step `env`. With a `seed`, episodes are seeded one by one where that is possible."""
     if isinstance(env, gymnasium.Env):

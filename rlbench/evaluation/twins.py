@@ -13,7 +13,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 from rlbench.core.streams import derive_seed, seed_globals
 from rlbench.evaluation.env_bounds import inner_copies, layers
-from rlbench.evaluation.sources import baselines_class
+from rlbench.evaluation.sources import call_remote, is_remote
 
 # Attributes of a copy, by which a vector environment runs these functions in that copy's process.
 _SEED_GLOBALS, _SEED_OWN = "rlbench_seed_globals", "rlbench_seed_own_generators"
@@ -24,7 +24,7 @@ def separate_twins(envs: Sequence[Any], seed: int | None) -> None:
     _separate_here([each for env in envs for each in inner_copies(env) or [env]])
     for lane, env in enumerate(envs):
         *_, base = layers(env)
-        if isinstance(base, (AsyncVectorEnv, baselines_class("SubprocVecEnv"))):
+        if is_remote(base):
             _separate_in_processes(base, seed, lane)
 
 
@@ -58,10 +58,9 @@ def _separate_in_processes(env: Any, seed: int | None, lane: int) -> None:
     else:
         for slot, seeder in enumerate(seeders):
             env.set_attr(_SEED_GLOBALS, seeder, slot)
-    call = env.call if isinstance(env, AsyncVectorEnv) else env.env_method
-    call(_SEED_GLOBALS)
-    if all(call("has_wrapper_attr", _SEED_OWN)):
-        call(_SEED_OWN)
+    call_remote(env, _SEED_GLOBALS)
+    if all(call_remote(env, "has_wrapper_attr", _SEED_OWN)):
+        call_remote(env, _SEED_OWN)
 
 
 def _seed_globals(seed: int | None, lane: int, slot: int) -> None:
