@@ -9,7 +9,7 @@ import numpy as np
 
 from rlbench.core.errors import ConfigError, RunError, suggest
 from rlbench.core.results import SILENT, Progress
-from rlbench.core.types import BoolArray, FloatArray, IntArray, NonNegativeFloat, PositiveInt
+from rlbench.core.types import BoolArray, FloatArray, IntArray, NonNegativeFloat, PositiveInt, Probability
 from rlbench.core.validation import checked, parameters
 from rlbench.counterfactual.batch import Batch
 from rlbench.counterfactual.regression import (
@@ -21,11 +21,11 @@ from rlbench.counterfactual.regression import (
     Rule,
     Samples,
     choose_penalties,
-    fit_models,
+    fit_model,
     make_basis,
     ridge_solve,
+    validated_method,
 )
-from rlbench.counterfactual.simulator import Share, validated_method
 
 PILOT_PENALTIES, PILOT_ITERATIONS = (300.0, 30.0), 10
 TANH_PER_INPUT = 8
@@ -137,11 +137,10 @@ def _head_step(basis: Basis, penalties: FloatArray, features: FloatArray, after:
 
 def _network_step(method: Method, data: Transitions, rng: np.random.Generator) -> Step:
     taken = data.actions[:, None] == np.arange(data.num_actions)
-    everyone = np.zeros(data.individual.max() + 1, dtype=np.int64)
 
     def step(targets: FloatArray) -> tuple[Model, FloatArray]:
         samples = Samples(data.inputs, np.where(taken, targets[:, None], np.nan), data.individual)
-        ((model,),) = fit_models([(method, samples)], everyone, np.ones((1, 1)), rng)
+        model = fit_model(method, samples, rng)
         return model, model(data.next_inputs).T
 
     return step
@@ -180,7 +179,7 @@ def make_schedule(
 def _watching(
     is_loss_monitored: bool = True,
     is_early_stopping_nn: bool = False,
-    test_size_nn: Share = 0.2,
+    test_size_nn: Probability = 0.2,
     loss_monitoring_patience: PositiveInt = 10,
     loss_monitoring_min_delta: NonNegativeFloat = 0.005,
     early_stopping_patience_nn: PositiveInt = 10,

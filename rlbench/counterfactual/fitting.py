@@ -15,7 +15,7 @@ from rlbench.counterfactual.batch import Batch, level_indices
 from rlbench.counterfactual.coding import Coding
 from rlbench.counterfactual.preprocessing import AppendAttributes
 from rlbench.counterfactual.refits import Refits
-from rlbench.counterfactual.regression import Kind, Method, Samples, fit_models
+from rlbench.counterfactual.regression import Kind, Method, Samples, fit_model
 from rlbench.counterfactual.sampling import Sources, play_one_world
 from rlbench.counterfactual.simulator import Fitted, SimulatedEnvironment
 from rlbench.counterfactual.storage import unpack
@@ -82,7 +82,7 @@ class Imitation(MemorylessAgent):
         who, when = np.nonzero(batch.valid)
         taken = np.eye(len(coding.actions))[batch.actions[who, when]]
         samples = Samples(self.inputs.preprocess_single_step(batch.zs[who], batch.states[who, when]).T, taken, who)
-        ((self.model,),) = fit_models([(Method(), samples)], np.zeros(len(batch), dtype=np.int64), np.ones((1, 1)), rng)
+        self.model = fit_model(Method(), samples, rng)
 
     def probabilities(self, z: FloatArray, x: FloatArray) -> FloatArray:
         weights = self.model(self.inputs.preprocess_single_step(z, x).T).clip(1e-9, 1)

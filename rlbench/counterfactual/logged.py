@@ -124,9 +124,8 @@ class Logged(CounterfactualProblem):
         batch, wanted = self.training_data(seed), request.properties or self.rows
         for policy in (request.policy, request.baseline):
             if isinstance(policy, LearnedPolicy):
-                if (
-                    own := policy.coding
-                ).level_labels != self.coding.level_labels or own.actions != self.coding.actions:
+                own = policy.coding
+                if own.level_labels != self.coding.level_labels or own.actions != self.coding.actions:
                     self._read(coding=own)  # names the row of an unseen level or action
                 own.require_same(self.coding)
         self.coding.require_individuals(batch, LEAST_TO_JUDGE, "judging a policy")

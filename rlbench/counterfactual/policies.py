@@ -14,6 +14,7 @@ from rlbench.core.imports import UserObject
 from rlbench.core.protocol import Uniform
 from rlbench.core.results import SILENT, Progress
 from rlbench.core.saved import Saved, read_saved
+from rlbench.core.streams import GOLDEN
 from rlbench.core.types import BoolArray, FloatArray
 from rlbench.counterfactual.agents import RandomAgent, require_policy
 from rlbench.counterfactual.batch import Batch, level_indices
@@ -146,7 +147,7 @@ def fingerprints(batch: Batch, names: Sequence[str]) -> np.ndarray:
     ids = np.array([zlib.crc32(name.encode()) for name in names], dtype=np.uint64)
     steps = np.dstack([batch.states[:, :-1], batch.rewards]) * batch.valid[..., None]
     whole = digest(np.hstack([batch.states[:, 0], steps.reshape(len(batch), -1)]))
-    named = digest(batch.states[:, 0]) + ids * np.uint64(0x9E3779B97F4A7C15)
+    named = digest(batch.states[:, 0]) + ids * GOLDEN
     # Short trajectories of a few discrete values recur by chance, and so identify nobody.
     return np.stack([named, whole if len(np.unique(whole)) > 0.9 * len(whole) else named])
 

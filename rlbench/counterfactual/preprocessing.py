@@ -7,7 +7,7 @@ import numpy as np
 
 from rlbench.core.errors import ConfigError
 from rlbench.core.streams import generator
-from rlbench.core.types import FloatArray, IntArray, NonNegativeFloat, PositiveFloat, PositiveInt
+from rlbench.core.types import FloatArray, IntArray, NonNegativeFloat, PositiveFloat, PositiveInt, Probability
 from rlbench.core.validation import checked
 from rlbench.counterfactual.batch import (
     Batch,
@@ -30,8 +30,7 @@ from rlbench.counterfactual.dynamics import (
     next_worlds,
     world_rewards,
 )
-from rlbench.counterfactual.regression import Kind, Rule
-from rlbench.counterfactual.simulator import Share, validated_method
+from rlbench.counterfactual.regression import Kind, Rule, validated_method
 
 
 class Preprocessor(ABC):
@@ -95,7 +94,7 @@ class SequentialPreprocessor(Preprocessor):
         is_normalized: bool = False,
         is_loss_monitored: bool = True,
         is_early_stopping: bool = False,
-        test_size: Share = 0.2,
+        test_size: Probability = 0.2,
         loss_monitoring_patience: PositiveInt = 10,
         loss_monitoring_min_delta: NonNegativeFloat = 0.01,
         early_stopping_patience: PositiveInt = 10,

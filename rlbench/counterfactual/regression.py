@@ -11,6 +11,7 @@ from typing import Literal
 
 import numpy as np
 
+from rlbench.core.errors import ConfigError
 from rlbench.core.memory import require_memory
 from rlbench.core.types import BoolArray, FloatArray, IntArray
 
@@ -47,6 +48,24 @@ class Method:
     monitor: Rule | None = None  # warn if the validation loss has not settled by the end
     stop: Rule | None = None  # stop once it no longer falls
     device: str = "cpu"
+
+
+def validated_method(
+    kind: Kind,
+    hidden: Sequence[int],
+    epochs: int,
+    batch_size: int | None,
+    learning_rate: float,
+    test_size: float,
+    monitor: Rule | None,
+    stop: Rule | None,
+    device: str,
+) -> Method:
+    """A method that holds individuals out only if something watches them."""
+    held = test_size if kind == "nn" and (monitor or stop) else 0
+    if held == 1:
+        raise ConfigError("a test size of 1 leaves no individual to train the network on; use a share such as 0.2")
+    return Method(kind, tuple(hidden), epochs, batch_size, learning_rate, held, monitor if held else None, stop, device)
 
 
 @dataclass(frozen=True)
@@ -270,6 +289,13 @@ def fit_models(
         networks = iter(train_networks(method, subsets, rng))
         fitted |= {index: [next(networks) for _ in weightings] for index in own}
     return [fitted[index] for index in range(len(jobs))]
+
+
+def fit_model(method: Method, samples: Samples, rng: np.random.Generator) -> Model:
+    """Fit one model to all the rows."""
+    one_group = np.zeros(samples.individual.max() + 1, dtype=np.int64)
+    ((model,),) = fit_models([(method, samples)], one_group, np.ones((1, 1)), rng)
+    return model
 
 
 def _fit_heads(

@@ -1,23 +1,20 @@
 """An environment learned from trajectories."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from annotated_types import Ge, Le
 
 from rlbench.core.errors import ConfigError, RunError
 from rlbench.core.streams import generator
-from rlbench.core.types import FloatArray, IntArray, NonNegativeFloat, PositiveFloat, PositiveInt
+from rlbench.core.types import FloatArray, IntArray, NonNegativeFloat, PositiveFloat, PositiveInt, Probability
 from rlbench.core.validation import checked
 from rlbench.counterfactual.batch import Batch, as_actions, as_batch, as_floats, deal, distinct_levels, level_indices
 from rlbench.counterfactual.dynamics import Dynamics, Mode, fit_dynamics
-from rlbench.counterfactual.regression import SELECTION_FOLDS, Kind, Method, Rule, validation_rows
+from rlbench.counterfactual.regression import SELECTION_FOLDS, Kind, Method, Rule, validated_method, validation_rows
 from rlbench.counterfactual.synthetic import Transition
 
 Noise = Literal["residuals", "gaussian", "standard"]
-Share = Annotated[float, Ge(0), Le(1)]
 
 
 class _DefaultSeed(int):
@@ -36,24 +33,6 @@ class Fitted:
     initial_residuals: FloatArray  # (N, d)
     residuals: FloatArray  # (n, d + 1): of the next state and the reward, together
     ranges: FloatArray  # (2, d + 1): their least and greatest values in the data
-
-
-def validated_method(
-    kind: Kind,
-    hidden: Sequence[int],
-    epochs: int,
-    batch_size: int | None,
-    learning_rate: float,
-    test_size: float,
-    monitor: Rule | None,
-    stop: Rule | None,
-    device: str,
-) -> Method:
-    """A method that holds individuals out only if something watches them."""
-    held = test_size if kind == "nn" and (monitor or stop) else 0
-    if held == 1:
-        raise ConfigError("a test size of 1 leaves no individual to train the network on; use a share such as 0.2")
-    return Method(kind, tuple(hidden), epochs, batch_size, learning_rate, held, monitor if held else None, stop, device)
 
 
 class SimulatedEnvironment:
@@ -84,7 +63,7 @@ class SimulatedEnvironment:
         learning_rate: PositiveFloat = 0.001,
         is_loss_monitored: bool = True,
         is_early_stopping: bool = False,
-        test_size: Share = 0.2,
+        test_size: Probability = 0.2,
         loss_monitoring_patience: PositiveInt = 10,
         loss_monitoring_min_delta: NonNegativeFloat = 0.01,
         early_stopping_patience: PositiveInt = 10,
