@@ -1,5 +1,6 @@
 """Turn a long table, with one row for each individual and visit, into trajectories."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Trajectories:
     lengths = property(lambda self: self.batch.lengths)
     terminated = property(lambda self: self.batch.terminated)
 
-    @property
+    @functools.cached_property
     def ids(self) -> np.ndarray:
         """(N, 1): numbers if they all are, and text otherwise."""
         if all(map(str.isdecimal, self.names)) and not any(
