@@ -16,6 +16,12 @@ import rlbench
 
 pytestmark = pytest.mark.usefixtures("coin")
 SWEEP = "-m env=coin plot=false"
+SPAWNED_WORKERS_DIE = "import os, sys\nif '--multiprocessing-fork' in sys.argv:\n    os._exit(1)\n"
+EXITS_QUIETLY = "TROUBLE['exit'] = lambda: os._exit(0)\n"
+
+
+def add_to_coin(code):
+    Path("coin.py").write_text(Path("coin.py").read_text() + code)
 
 
 def starts():
@@ -113,7 +119,7 @@ def test_a_pool_that_breaks_hands_on_the_jobs_that_it_had_not_yet_sent(cli, monk
 
 
 def test_workers_that_cannot_start_end_the_sweep_with_one_line(cli, monkeypatch):
-    Path("sitecustomize.py").write_text("import os, sys\nif '--multiprocessing-fork' in sys.argv:\n    os._exit(1)\n")
+    Path("sitecustomize.py").write_text(SPAWNED_WORKERS_DIE)
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
 
     outcome = cli(f"{SWEEP} out=sweep")
@@ -130,7 +136,7 @@ import multiprocessing
 PRIZE = float(__import__("tor" + "ch").rand(()))  # as through a library
 TROUBLE[None] = lambda: multiprocessing.Process(target=lambda: None).start()
 """
-    Path("coin.py").write_text(Path("coin.py").read_text() + as_users_write)
+    add_to_coin(as_users_write)
 
     _, err = finish(shell(f"{SWEEP} solver.trouble=die,null launcher.workers=1 out=sweep"))
     assert finish(shell("env=coin plot=false out=alone"))[0] == 0
@@ -140,8 +146,8 @@ TROUBLE[None] = lambda: multiprocessing.Process(target=lambda: None).start()
 
 
 def test_workers_that_cannot_start_after_a_quiet_death_end_the_sweep(shell):
-    Path("coin.py").write_text(Path("coin.py").read_text() + "TROUBLE['exit'] = lambda: os._exit(0)\n")
-    Path("sitecustomize.py").write_text("import os, sys\nif '--multiprocessing-fork' in sys.argv:\n    os._exit(1)\n")
+    add_to_coin(EXITS_QUIETLY)
+    Path("sitecustomize.py").write_text(SPAWNED_WORKERS_DIE)
     line = f"{SWEEP} solver.trouble=exit,null launcher.workers=1 out=sweep"
 
     code, err = finish(shell(line, env=os.environ | {"PYTHONPATH": str(Path.cwd())}))
@@ -152,7 +158,7 @@ def test_workers_that_cannot_start_after_a_quiet_death_end_the_sweep(shell):
 
 def test_a_process_that_a_job_leaves_behind_does_not_hold_up_a_signal(shell, until):
     leave = "TROUBLE[None] = lambda: (os.fork() and Path('left').touch(), time.sleep(1e4))\n"
-    Path("coin.py").write_text(Path("coin.py").read_text() + leave)
+    add_to_coin(leave)
     process = shell(f"{SWEEP} seed=range(200) launcher.workers=1 out=sweep", stdout=None, stderr=None)
     until(Path("left").exists)
 
@@ -166,7 +172,7 @@ def test_a_process_that_a_job_leaves_behind_does_not_hold_up_a_signal(shell, unt
 
 
 def test_a_job_that_leaves_quietly_has_failed(shell):
-    Path("coin.py").write_text(Path("coin.py").read_text() + "TROUBLE['exit'] = lambda: os._exit(0)\n")
+    add_to_coin(EXITS_QUIETLY)
 
     assert finish(shell(f"{SWEEP} solver.trouble=exit,null launcher.workers=1 out=sweep"))[0] == 1
     assert statuses("sweep") == {"failed": 1, "ok": 1}
@@ -174,7 +180,7 @@ def test_a_job_that_leaves_quietly_has_failed(shell):
 
 def test_a_killed_job_that_is_slow_to_start_again_is_not_taken_for_dead(shell):
     slow = "if __import__('multiprocessing').parent_process() and Path('slow').exists():\n    time.sleep(3)\n"
-    Path("coin.py").write_text(Path("coin.py").read_text() + slow)
+    add_to_coin(slow)
     assert finish(shell(f"{SWEEP} out=sweep"))[0] == 0
     (record,) = Path("sweep").glob("*/run.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"status": "running"}))
@@ -201,7 +207,7 @@ def test_only_what_is_missing_or_out_of_date_runs_again(shell, monkeypatch, cli)
     for name in ("a.txt", "b.txt"):
         Path(name).write_text("1")
     Path("helper.py").write_text("X = 1")
-    Path("coin.py").write_text(Path("coin.py").read_text() + "import helper\n")
+    add_to_coin("import helper\n")
     assert reruns() == 4
     assert reruns("0,1,2") == 2
     Path("a.txt").write_text("2")
@@ -340,14 +346,14 @@ def test_code_that_starts_threads_as_it_is_checked_still_has_them_in_a_worker(sh
     )
     Path("runtime.py").write_text(pool)
     uses_pool = "RUNTIME = __import__('runtime')\nTROUBLE[None] = lambda: RUNTIME.POOL.submit(int).result(60)\n"
-    Path("coin.py").write_text(Path("coin.py").read_text() + uses_pool)
+    add_to_coin(uses_pool)
 
     assert finish(shell(f"{SWEEP} out=sweep"))[0] == 0
 
 
 def test_a_worker_keeps_parallel_kernels_to_its_share_of_the_cores(shell):
     tells = "import numba\nTROUBLE[None] = lambda: print(numba.get_num_threads(), os.environ['OMP_NUM_THREADS'])\n"
-    Path("coin.py").write_text(Path("coin.py").read_text() + tells)
+    add_to_coin(tells)
     line = f"{SWEEP} seed=0,1 launcher.workers=2 launcher.cores=2 out=sweep"
 
     finish(shell(line, env=os.environ | {"NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}))
