@@ -17,6 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rlbench.core.errors import ConfigError, suggest
+from rlbench.core.files import expanded
 from rlbench.core.table_cells import CellError, Cells, among, as_cells, distinct, filled, may_hold, select, show, tidy
 from rlbench.core.table_files import Grid, fold, read_grid
 from rlbench.core.table_labels import read_labels
@@ -43,7 +44,7 @@ def read_table(
         sheet: The name of a workbook's sheet, needed if several have the columns.
     """
     required = _settings_by_name(columns)
-    grid = read_grid(Path(path).expanduser(), list(required), sheet)
+    grid = read_grid(expanded(path), list(required), sheet)
     table = Table(grid, required, _settings_by_name(optional or {}))
     for note in table.notes:
         _LOG.warning(note)

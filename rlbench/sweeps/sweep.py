@@ -113,8 +113,8 @@ def _is_left_over(plan: Plan, run: StoredRun, began: str) -> bool:
 def _summarise(home: Path, multirun: bool, page: bool) -> None:
     if multirun:
         Report(home).write(page=page)
-    elif not StoredRun(home).damage:
-        show(StoredRun(home))
+    elif not (run := StoredRun(home)).damage:
+        show(run)
 
 
 def _require_success(jobs: Mapping[Path, Entry], outcomes: Mapping[Path, str | None]) -> None:
