@@ -11,13 +11,14 @@ from typing import NoReturn
 
 from rlbench.core.errors import ConfigError, GateFailed, RunError
 from rlbench.core.files import expanded
+from rlbench.core.streams import globals_restored
 from rlbench.core.version import VERSION
 from rlbench.runs import help as help_pages
 from rlbench.runs.build import bind
 from rlbench.runs.catalog import GROUPS, Catalog, user_catalog
 from rlbench.runs.config import Config, is_meta
 from rlbench.runs.execute import describe
-from rlbench.runs.process import SIGNALS, kept_globals
+from rlbench.runs.process import SIGNALS
 from rlbench.runs.single import run_single
 from rlbench.runs.stored import StoredRun
 from rlbench.runs.terminal import say
@@ -61,7 +62,7 @@ def run_from_python(overrides: Sequence[str]) -> StoredRun:
     arguments = list(overrides)
     if isinstance(overrides, str) or not all(isinstance(argument, str) for argument in arguments):
         raise ConfigError('rlbench.run takes a list of strings, such as ["env=beach_bar", "env.n=10"]')
-    with _TURN, SIGNALS.watching(), kept_globals():
+    with _TURN, SIGNALS.watching(), globals_restored():
         return StoredRun(_dispatch(arguments or ["task=solve"], may_fork=False))
 
 

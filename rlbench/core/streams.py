@@ -1,8 +1,10 @@
 """Independent random streams from one seed."""
 
+import contextlib
 import hashlib
 import random
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,17 @@ def seed_globals(seed: int) -> None:
     np.random.seed(derived)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         (torch.manual_seed if torch.cuda.is_initialized() else torch.default_generator.manual_seed)(derived)
+
+
+@contextlib.contextmanager
+def globals_restored() -> Iterator[None]:
+    """Undo whatever the block does to the global generators."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+        yield
 
 
 def mix(z: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import gymnasium
 import numpy as np
 
-from rlbench.core.streams import GOLDEN, derive_seed, mix, seed_globals
+from rlbench.core.streams import GOLDEN, derive_seed, globals_restored, mix, seed_globals
 from rlbench.core.types import FloatArray, IntArray
 
 T = TypeVar("T")
@@ -55,16 +55,6 @@ def _set_global_states(states: list[Any]) -> None:
     if states[2]:
         torch = sys.modules["torch"]
         torch.set_rng_state(torch.tensor(states[2], dtype=torch.uint8))
-
-
-@contextlib.contextmanager
-def globals_restored() -> Iterator[None]:
-    """Undo whatever the block does to the global generators."""
-    states = global_states()
-    try:
-        yield
-    finally:
-        _set_global_states(states)
 
 
 def source_of_luck(

@@ -15,11 +15,12 @@ from gymnasium import spaces
 
 from rlbench.core.errors import ConfigError, suggest
 from rlbench.core.imports import import_extra, import_object
+from rlbench.core.streams import globals_restored
 from rlbench.evaluation.actors import Predictor
 from rlbench.evaluation.sources import Source
 from rlbench.gym.normalisation import saw_raw_observations
 from rlbench.gym.policy import MaskReader, NoisyActor, Policy
-from rlbench.gym.randomness import choose, globals_restored
+from rlbench.gym.randomness import choose
 
 # A network's last bits depend on the size of its batch, so it always gets this many rows.
 ROWS = 32

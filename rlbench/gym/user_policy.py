@@ -10,13 +10,13 @@ import numpy as np
 
 from rlbench.core.errors import ConfigError
 from rlbench.core.imports import UserObject
-from rlbench.core.streams import generator
+from rlbench.core.streams import generator, globals_restored
 from rlbench.core.types import IntArray
 from rlbench.evaluation.actors import Actor, Predictor, positional_count, split_answer
 from rlbench.evaluation.batches import as_array, row, snapshot, stack
 from rlbench.evaluation.sources import Source
 from rlbench.gym.policy import Policy
-from rlbench.gym.randomness import global_states, globals_restored
+from rlbench.gym.randomness import global_states
 
 # A prime that is unlikely to be the length of an observation or an action, so that obs[2] is not taken for a batch.
 TRIAL_BATCH = 61

@@ -4,7 +4,6 @@ import contextlib
 import faulthandler
 import importlib
 import os
-import random
 import signal
 import sys
 import threading
@@ -12,7 +11,6 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 import threadpoolctl
 
 from rlbench.core.streams import seed_globals
@@ -136,14 +134,3 @@ def captured_output(log: Path) -> Iterator[None]:
         yield
     if not log.stat().st_size:
         log.unlink()
-
-
-@contextlib.contextmanager
-def kept_globals() -> Iterator[None]:
-    """Give a notebook its global generators back after a run has seeded them."""
-    with contextlib.ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-        yield
