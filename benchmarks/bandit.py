@@ -37,9 +37,9 @@ OTHERS = {
 }
 
 
-def rate(env, kind, replicates=2, repeats=1, batches=None):
+def rate(env, kind, replicates=2, repeats=1):
     def run(horizon):
-        return bandit.simulate(env, kind(), horizon, replicates, threads=1, batches=batches)
+        return bandit.simulate(env, kind(), horizon, replicates, threads=1)
 
     run(10)
     return HORIZON * replicates / best_seconds(lambda: run(HORIZON), repeats)

@@ -20,7 +20,7 @@ import time
 
 import numpy as np
 
-from benchmarks.dag_shared import BATCH, CHUNK, GOALS, grid_l1, steps_to_l1
+from benchmarks.dag_shared import BATCH, CHUNK, GOALS, REWARDS, grid_l1, steps_to_l1
 from benchmarks.harness import RLBENCH, best_seconds, command_seconds, peer_python, print_table, run_worker
 from rlbench import dag
 
@@ -32,7 +32,8 @@ SEEDS = (0, 1, 2)
 
 
 def trainer(dim, side, loss="tb", seed=0):
-    return dag.Trainer(dag.hypergrid(dim, side), loss, seed, model="mlp", batch_size=BATCH, epsilon=0, decay=0)
+    grid = dag.hypergrid(dim, side, *REWARDS)
+    return dag.Trainer(grid, loss, seed, model="mlp", batch_size=BATCH, epsilon=0, decay=0)
 
 
 def rate(learner, steps):
